@@ -1,0 +1,1 @@
+//! What the tests share: servers, a fault proxy and child processes.
