@@ -14,8 +14,11 @@
 //! 4. A request touches no claim but its own, save to drop lapsed ones and serve the next in line.
 //! 5. Nothing stays behind for a key that nobody holds or waits for, and its tokens still rise.
 
+pub(crate) mod address;
+pub(crate) mod config;
 mod report;
 mod request;
+pub(crate) mod schemes;
 
 use std::sync::Arc;
 
@@ -23,6 +26,7 @@ pub use async_trait::async_trait;
 pub use lock_core::{Mode, Occupancy, StoreError, StoreErrorKind};
 
 pub use self::{
+    config::Credentials,
     report::{Health, HealthState, HolderInfo, LockInfo, Page, Warning},
     request::{Action, Answer, ClaimId, Client, Grant, Notice, Origin, PLACE, Request, TOKENS_PER_GRANT},
 };
