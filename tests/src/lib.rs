@@ -1,1 +1,24 @@
 //! What the tests share: servers, a fault proxy and child processes.
+//!
+//! Everything listens on loopback, stops when it is dropped, and ends with the test binary however
+//! that ends. A failure to set something up is a panic.
+
+#[cfg(feature = "certs")]
+mod certs;
+mod port;
+mod process;
+mod proxy;
+mod redis;
+mod server;
+mod wait;
+
+#[cfg(feature = "certs")]
+pub use self::certs::{Certificates, Identity};
+pub use self::{
+    port::Port,
+    process::{Process, Scratch, Signal},
+    proxy::{Flow, Proxy, Trap, containing},
+    redis::Redis,
+    server::{Server, accepts},
+    wait::{PATIENCE, block_until, eventually, soon},
+};

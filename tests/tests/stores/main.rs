@@ -1,0 +1,3 @@
+//! Every store's tests, in one binary: `cargo test --test stores --features redis redis::` runs one store's.
+
+mod harness;
