@@ -16,6 +16,8 @@
 
 pub(crate) mod address;
 pub(crate) mod config;
+#[allow(dead_code)]
+pub(crate) mod ledger;
 mod report;
 mod request;
 pub(crate) mod schemes;

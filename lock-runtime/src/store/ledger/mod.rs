@@ -1,0 +1,241 @@
+//! One key's claims, and the rule of who gets the key, for stores that keep a record per key.
+//!
+//! A claim is granted when it goes together with the holders *and* with every place ahead of it in
+//! line, so nobody is passed and nobody starves. A release grants nothing: the claims that are
+//! [`next`](Ledger::next) are woken, and ask again.
+//!
+//! Nothing here does I/O or reads a clock. A store reads the record, calls [`Ledger::expire`] and
+//! [`Ledger::apply`], and writes the record back if nobody else has changed it meanwhile.
+
+mod record;
+#[cfg(test)]
+mod tests;
+
+use std::time::{Duration, SystemTime};
+
+use lock_core::{Mode::Permits, Occupancy, StoreError};
+use uuid::Uuid;
+
+pub(crate) use self::record::Ledger;
+use self::record::{Caller, Holder, Place, Refusal};
+use super::{Action, Answer, ClaimId, Client, Grant, HolderInfo, LockInfo, PLACE, Request};
+
+/// Microseconds since 1970, on the store's clock.
+pub(crate) type Micros = u64;
+
+/// How long the late requests of a claim that was released in doubt are refused.
+pub(crate) const REFUSAL: Duration = Duration::from_secs(10);
+
+/// A place is extended by this much more than is due, so that quick polls leave the record as it is.
+const PLACE_SLACK: Duration = Duration::from_millis(150);
+
+/// `span` after `time`, rounded up.
+pub(crate) fn after(time: Micros, span: Duration) -> Micros {
+    time.saturating_add(span.as_nanos().div_ceil(1000).try_into().unwrap_or(Micros::MAX))
+}
+
+/// Who sends a request, and when.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub client: &'a Client,
+    /// What leases count from: no earlier than when the request was sent.
+    pub now: Micros,
+    /// Whether grants lapse. If not, they last until a release or [`Ledger::bury`].
+    pub leases: bool,
+}
+
+impl Ledger {
+    /// Whether the record can be deleted.
+    pub fn is_empty(&self) -> bool {
+        self.holders.is_empty() && self.line.is_empty() && self.refusals.is_empty()
+    }
+
+    /// When the record will be empty if nobody touches it, or `None` if a grant has no lease.
+    pub fn ends_at(&self) -> Option<Micros> {
+        let others = self.line.iter().map(|place| place.until).chain(self.refusals.iter().map(|refusal| refusal.until));
+        let end = self.holders.iter().map(Holder::ends_at).chain(others).max().unwrap_or(0);
+        (end != Micros::MAX).then_some(end)
+    }
+
+    /// Drops what has lapsed by `now`, which must not be ahead of the store's clock.
+    pub fn expire(&mut self, now: Micros) {
+        self.holders.retain_mut(|holder| {
+            holder.ended |= holder.until.is_some_and(|until| until <= now);
+            holder.ends_at() > now
+        });
+        // A place from the far future was made before the clock was set back.
+        self.line.retain(|place| place.until > now && place.until < after(now, 60 * PLACE));
+        self.refusals.retain(|refusal| refusal.until > now);
+    }
+
+    /// The clients that hold the key or wait for it, each once.
+    pub fn clients(&self) -> Vec<Uuid> {
+        let holders = self.holders.iter().filter(|holder| !holder.ended).map(|holder| holder.claim.client);
+        let mut clients: Vec<_> = holders.chain(self.line.iter().map(|place| place.claim.client)).collect();
+        clients.sort_unstable();
+        clients.dedup();
+        clients
+    }
+
+    /// Ends the claims of a client that is known to be dead. What it asked to keep stays.
+    pub fn bury(&mut self, client: Uuid, now: Micros) {
+        self.holders.iter_mut().for_each(|holder| holder.ended |= holder.claim.client == client);
+        self.line.retain(|place| place.claim.client != client);
+        self.refusals.retain(|refusal| refusal.claim.client != client);
+        self.expire(now);
+    }
+
+    /// Carries out one request. For a new grant, `draw` gives the sequence for [`Grant::new`].
+    pub fn apply(
+        &mut self,
+        request: &Request,
+        context: Context<'_>,
+        draw: impl FnOnce() -> Result<i64, StoreError>,
+    ) -> Answer {
+        let held = self.holders.iter().position(|holder| holder.claim == request.claim);
+        let valid_for = context.leases.then_some(request.lease);
+        match (request.action, held) {
+            (Action::Release { in_doubt }, _) => self.release(request, held, in_doubt, context.now),
+            (Action::Acquire { .. }, None) => self.acquire(request, context, draw).unwrap_or_else(Answer::Failed),
+            (Action::Renew { .. }, None) => Answer::Gone,
+            (_, Some(at)) if self.holders[at].ended => Answer::Gone,
+            (_, Some(at)) if self.holders[at].revoked => Answer::Revoked,
+            (Action::Acquire { .. }, Some(at)) => {
+                let holder = self.extend(at, request, context);
+                Answer::Granted(Grant::new(holder.sequence, holder.permit, valid_for))
+            }
+            (Action::Renew { token, held_for, .. }, Some(at)) => {
+                let holder = self.extend(at, request, context);
+                if token > holder.token() && holder.tokens().contains(&token) {
+                    holder.hand_overs = token - holder.tokens().start;
+                    holder.since = context.now.saturating_sub(after(0, held_for));
+                }
+                Answer::Renewed { valid_for }
+            }
+        }
+    }
+
+    fn acquire(
+        &mut self,
+        request: &Request,
+        context: Context<'_>,
+        draw: impl FnOnce() -> Result<i64, StoreError>,
+    ) -> Result<Answer, StoreError> {
+        let (claim, mode, now) = (request.claim, request.mode, context.now);
+        if self.refusals.iter().any(|refusal| refusal.claim == claim) {
+            return Ok(Answer::Gone);
+        }
+        let position = self.line.iter().position(|place| place.claim == claim);
+        let ahead = &self.line[..position.unwrap_or(self.line.len())];
+        let mut modes = self.holders.iter().map(|holder| holder.mode).chain(ahead.iter().map(|place| place.mode));
+        let occupancy: Occupancy = modes.clone().collect();
+        if let (Permits(asked), Some(Permits(found))) = (mode, modes.find(|other| other.contradicts(mode))) {
+            return Err(StoreError::permits_differ(asked, found));
+        }
+
+        if !occupancy.admits(mode) {
+            let ends = self.holders.iter().map(Holder::ends_at).chain(ahead.iter().map(|place| place.until));
+            let retry_after = ends.min().map(|end| Duration::from_micros(end.saturating_sub(now).max(1000)));
+            let until = after(now, PLACE + PLACE_SLACK);
+            match position.map(|at| &mut self.line[at]) {
+                Some(place) if place.until < after(now, PLACE) => place.until = until,
+                Some(_) => {}
+                None => self.line.push(Place { claim, mode, since: now, until }),
+            }
+            return Ok(Answer::Queued { retry_after: retry_after.filter(|wait| *wait < PLACE / 2) });
+        }
+
+        let sequence = draw()?;
+        let permit = matches!(mode, Permits(_)).then(|| self.free_permit());
+        self.line.retain(|place| place.claim != claim);
+        self.holders.push(Holder::new(claim, mode, permit, sequence, now));
+        self.extend(self.holders.len() - 1, request, context);
+        Ok(Answer::Granted(Grant::new(sequence, permit, context.leases.then_some(request.lease))))
+    }
+
+    /// The lowest index that no holder has.
+    fn free_permit(&self) -> u32 {
+        let mut taken: Vec<_> = self.holders.iter().filter_map(|holder| holder.permit).collect();
+        taken.sort_unstable();
+        (0..).zip(taken).take_while(|(index, permit)| index == permit).count() as u32
+    }
+
+    fn extend(&mut self, at: usize, request: &Request, context: Context<'_>) -> &mut Holder {
+        let Client { host, pid, .. } = context.client;
+        let caller = self.intern(Caller { host: host.clone(), pid: *pid, origin: request.origin.to_string() });
+        let holder = &mut self.holders[at];
+        holder.caller = caller;
+        // A request that was overtaken must not cut short what a later one was promised.
+        holder.until = holder.until.max(context.leases.then(|| after(context.now, request.lease)));
+        holder.keep(request.keep, context.now);
+        holder
+    }
+
+    fn release(&mut self, request: &Request, held: Option<usize>, in_doubt: bool, now: Micros) -> Answer {
+        let claim = request.claim;
+        match held {
+            Some(at) if request.keep.is_zero() || self.holders[at].revoked => drop(self.holders.remove(at)),
+            Some(at) => {
+                self.holders[at].ended = true;
+                self.holders[at].keep(request.keep, now);
+            }
+            None => self.line.retain(|place| place.claim != claim),
+        }
+        if in_doubt {
+            self.refusals.retain(|refusal| refusal.claim != claim);
+            self.refusals.push(Refusal { claim, until: after(now, REFUSAL) });
+        }
+        Answer::Released
+    }
+
+    /// The waiting claims that would be granted if they asked now, in order.
+    pub fn next(&self) -> impl Iterator<Item = ClaimId> {
+        let mut occupancy: Occupancy = self.holders.iter().map(|holder| holder.mode).collect();
+        self.line.iter().map_while(move |place| {
+            let admitted = occupancy.admits(place.mode);
+            occupancy.add(place.mode);
+            admitted.then_some(place.claim)
+        })
+    }
+
+    /// When a waiting claim that no push can reach should ask again: soon while its wait is young
+    /// and few are ahead of it, and with jitter.
+    pub fn poll_after(&self, claim: ClaimId, now: Micros) -> Option<Duration> {
+        let (ahead, place) = (0..).zip(&self.line).find(|(_, place)| place.claim == claim)?;
+        let pause = (now.saturating_sub(place.since) / 16 + ahead * 1000).clamp(500, 50_000);
+        Some(Duration::from_micros(rand::random_range(pause / 2..=pause)))
+    }
+
+    /// Does what [`Store::revoke`](super::Store::revoke) says, and returns the claims that it hit.
+    pub fn revoke(&mut self, token: Option<i64>) -> Vec<ClaimId> {
+        let mut revoked = Vec::new();
+        self.holders.retain_mut(|holder| {
+            if token.is_none_or(|token| holder.tokens().contains(&token)) {
+                (holder.revoked, holder.kept_until) = (true, 0);
+                revoked.push(holder.claim);
+            }
+            !(holder.revoked && holder.ended)
+        });
+        revoked
+    }
+
+    /// What `inspect` shows, if anyone holds or waits.
+    pub fn info(&self, key: &str, now: Micros) -> Option<LockInfo> {
+        let describe = |holder: &Holder| {
+            let (caller, end) = (self.callers.get(holder.caller), holder.ends_at());
+            HolderInfo {
+                mode: holder.mode,
+                permit: holder.permit,
+                host: caller.map(|caller| caller.host.clone()),
+                pid: caller.map(|caller| caller.pid),
+                function: caller.map(|caller| caller.origin.clone()),
+                since: SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(holder.since)),
+                lease_left: (end != Micros::MAX).then(|| Duration::from_micros(end.saturating_sub(now))),
+                token: Some(holder.token()),
+                revoked: holder.revoked,
+            }
+        };
+        let (holders, waiters): (Vec<_>, _) = (self.holders.iter().map(describe).collect(), self.line.len());
+        (holders.len() + waiters > 0).then(|| LockInfo { key: key.to_owned(), holders, waiters })
+    }
+}

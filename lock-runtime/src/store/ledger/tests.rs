@@ -1,0 +1,184 @@
+use lock_core::{
+    Mode::{self, Read, Write},
+    StoreErrorKind,
+};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
+
+use super::*;
+use crate::store::Origin;
+
+const LEASE: Duration = Duration::from_secs(10);
+const ACQUIRE: Action = Action::Acquire { attempt: 1 };
+const RENEW: Action = Action::Renew { token: 0, permit: None, held_for: Duration::ZERO };
+const RELEASE: Action = Action::Release { in_doubt: false };
+const CLIENT: Uuid = Uuid::from_bytes([7; 16]);
+
+/// One key on a virtual clock. Every request goes through the stored form.
+#[derive(Default)]
+struct Key {
+    ledger: Ledger,
+    now: Micros,
+    sequence: i64,
+    keep: Duration,
+    without_leases: bool,
+}
+
+impl Key {
+    fn send(&mut self, serial: u64, mode: Mode, action: Action) -> Answer {
+        let (claim, origin) = (ClaimId { client: CLIENT, serial }, Origin::Function("f"));
+        let request =
+            Request { action, key: "k".into(), claim, mode, lease: LEASE, keep: self.keep, fair: false, origin };
+        let client = Client { id: CLIENT, host: "h".into(), pid: 9 };
+        let context = Context { client: &client, now: self.now, leases: !self.without_leases };
+        let answer = self.ledger.apply(&request, context, || {
+            self.sequence += 1;
+            Ok(self.sequence)
+        });
+        self.ledger = Ledger::decode(&self.ledger.encode()).unwrap();
+        answer
+    }
+
+    fn acquire(&mut self, serial: u64, mode: Mode) -> Option<Grant> {
+        match self.send(serial, mode, ACQUIRE) {
+            Answer::Granted(grant) => Some(grant),
+            Answer::Queued { .. } => None,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn pass(&mut self, span: Duration) {
+        self.now = after(self.now, span);
+        self.ledger.expire(self.now);
+    }
+
+    fn next(&self) -> Vec<u64> {
+        self.ledger.next().map(|claim| claim.serial).collect()
+    }
+}
+
+#[test]
+fn nobody_passes_a_waiting_writer() {
+    let mut key = Key::default();
+    assert!(key.acquire(1, Read).is_some() && key.acquire(2, Write).is_none());
+    assert!(key.acquire(3, Read).is_none() && key.acquire(4, Read).is_none());
+    key.send(1, Read, RELEASE);
+    assert_eq!(key.next(), [2]);
+    assert!(key.acquire(3, Read).is_none() && key.acquire(2, Write).is_some());
+    key.send(2, Write, RELEASE);
+    assert_eq!(key.next(), [3, 4]);
+}
+
+#[test]
+fn repeated_acquire_extends_the_same_grant() {
+    let mut key = Key::default();
+    let grant = key.acquire(1, Write);
+    key.pass(LEASE / 2);
+    assert_eq!(key.acquire(1, Write), grant);
+    key.pass(LEASE - Duration::from_millis(5));
+    assert!(matches!(key.send(2, Write, ACQUIRE), Answer::Queued { retry_after: Some(wait) } if wait.as_millis() == 5));
+    key.pass(Duration::from_millis(5));
+    assert!(matches!(key.send(1, Write, RENEW), Answer::Gone));
+    assert!(key.acquire(2, Write).unwrap().tokens.start >= grant.unwrap().tokens.end);
+}
+
+#[test]
+fn silent_waiters_lose_their_places_together() {
+    let mut key = Key::default();
+    (1..=21).for_each(|serial| drop(key.acquire(serial, Write)));
+    key.send(1, Write, RELEASE);
+    key.pass(PLACE);
+    assert!(key.acquire(21, Write).is_none());
+    key.pass(PLACE_SLACK);
+    assert_eq!(key.next(), [21]);
+}
+
+#[test]
+fn permits_reuse_the_lowest_index_and_refuse_another_count() {
+    let mut key = Key::default();
+    let permits: Vec<_> =
+        (1..=4).map(|serial| key.acquire(serial, Permits(3)).and_then(|grant| grant.permit)).collect();
+    assert_eq!(permits, [Some(0), Some(1), Some(2), None]);
+    key.send(2, Permits(3), RELEASE);
+    assert!(key.acquire(5, Permits(3)).is_none());
+    assert_eq!(key.acquire(4, Permits(3)).unwrap().permit, Some(1));
+    assert!(matches!(key.send(6, Permits(4), ACQUIRE), Answer::Failed(e) if e.kind() == StoreErrorKind::Conflict));
+}
+
+#[test]
+fn release_in_doubt_refuses_the_late_acquire_then_leaves_nothing() {
+    let mut key = Key::default();
+    key.send(1, Write, Action::Release { in_doubt: true });
+    assert!(matches!(key.send(1, Write, ACQUIRE), Answer::Gone));
+    assert_eq!((key.ledger.info("k", key.now), key.ledger.ends_at()), (None, Some(after(0, REFUSAL))));
+    key.pass(REFUSAL);
+    assert!(key.ledger.encode().is_empty());
+}
+
+#[test]
+fn keep_outlasts_release_and_death_but_not_a_revoke() {
+    let mut key = Key { keep: 3 * LEASE, without_leases: true, ..Key::default() };
+    assert!(key.acquire(1, Read).is_some() && key.acquire(2, Read).is_some());
+    key.send(1, Read, RELEASE);
+    assert_eq!(key.ledger.ends_at(), None);
+    key.ledger.bury(CLIENT, key.now);
+    key.pass(2 * LEASE);
+    assert!(key.acquire(3, Write).is_none());
+    assert_eq!(key.ledger.revoke(Some(64)).len(), 1);
+    assert_eq!(key.ledger.info("k", key.now).unwrap().holders.len(), 1);
+    key.pass(LEASE);
+    assert!(key.acquire(3, Write).is_some());
+}
+
+#[test]
+fn revoked_holder_stays_in_the_way_until_it_lets_go() {
+    let mut key = Key { keep: LEASE, ..Key::default() };
+    let tokens = key.acquire(1, Write).unwrap().tokens;
+    assert!(key.ledger.revoke(Some(tokens.end)).is_empty());
+    assert_eq!(key.ledger.revoke(Some(tokens.end - 1)).len(), 1);
+    assert!(matches!(key.send(1, Write, RENEW), Answer::Revoked));
+    assert!(key.acquire(2, Write).is_none());
+    key.send(1, Write, RELEASE);
+    assert!(key.acquire(2, Write).is_some());
+}
+
+#[test]
+fn stored_form_is_fixed() {
+    let mut key = Key::default();
+    key.acquire(1, Permits(1));
+    key.acquire(2, Read);
+    let holder = [&[1][..], &[7; 16], &[1, 2, 1, 1, 0, 2, 0, 0, 1, 128, 173, 226, 4, 0, 0, 0, 0]].concat();
+    let place = [&[1][..], &[7; 16], &[2, 1, 0, 176, 152, 70]].concat();
+    assert_eq!(key.ledger.encode(), [&[1][..], &holder, &place, &[0], &[1, 1, b'h', 9, 1, b'f']].concat());
+    assert!(Ledger::decode(&[2, 0]).unwrap_err().to_string().contains("format 2"));
+    assert!(Ledger::decode(&[1, 1]).is_err());
+}
+
+#[test]
+fn random_requests_never_overlap_and_next_is_who_gets_in() {
+    let mut random = StdRng::seed_from_u64(1);
+    let mut key = Key::default();
+    let mode = |serial: u64| [Write, Read, Read, Permits(2), Permits(2), Permits(2)][serial as usize % 6];
+    // What each claim was promised: its permit, and until when.
+    let mut promised = std::collections::BTreeMap::new();
+    for _ in 0..20_000 {
+        key.pass(Duration::from_millis(random.random_range(0..200)));
+        promised.retain(|_, (_, until)| *until > key.now);
+        let serial = random.random_range(0..12);
+        if random.random_bool(0.4) {
+            key.send(serial, mode(serial), RELEASE);
+            promised.remove(&serial);
+            continue;
+        }
+        let waits = key.ledger.line.iter().any(|place| place.claim.serial == serial);
+        let is_next = key.next().contains(&serial);
+        let grant = key.acquire(serial, mode(serial));
+        assert!(!waits || is_next == grant.is_some());
+        if let Some(grant) = grant {
+            promised.remove(&serial);
+            assert!(promised.keys().map(|other| mode(*other)).collect::<Occupancy>().admits(mode(serial)));
+            assert!(grant.permit.is_none() || promised.values().all(|(permit, _)| *permit != grant.permit));
+            promised.insert(serial, (grant.permit, after(key.now, LEASE)));
+        }
+    }
+    assert!(key.sequence > 200, "only {} grants were checked", key.sequence);
+}
