@@ -21,6 +21,9 @@ pub(crate) mod ledger;
 mod report;
 mod request;
 pub(crate) mod schemes;
+#[cfg(feature = "tls")]
+#[allow(dead_code)]
+pub(crate) mod tls;
 
 use std::sync::Arc;
 
