@@ -9,6 +9,7 @@ pub mod lease;
 pub mod limits;
 mod mode;
 mod options;
+pub mod template;
 
 pub use error::{LockError, LossReason, StoreError, StoreErrorKind};
 pub use mode::{Mode, Occupancy};
