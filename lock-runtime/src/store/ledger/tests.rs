@@ -84,7 +84,7 @@ fn repeated_acquire_extends_the_same_grant() {
 #[test]
 fn silent_waiters_lose_their_places_together() {
     let mut key = Key::default();
-    (1..=21).for_each(|serial| drop(key.acquire(serial, Write)));
+    (1..=21).for_each(|serial| _ = key.acquire(serial, Write));
     key.send(1, Write, RELEASE);
     key.pass(PLACE);
     assert!(key.acquire(21, Write).is_none());
