@@ -5,7 +5,10 @@
 
 #[cfg(feature = "certs")]
 mod certs;
+mod database;
+mod mysql;
 mod port;
+mod postgres;
 mod process;
 mod proxy;
 mod redis;
@@ -15,7 +18,9 @@ mod wait;
 #[cfg(feature = "certs")]
 pub use self::certs::{Certificates, Identity};
 pub use self::{
+    mysql::MySql,
     port::Port,
+    postgres::{PgBouncer, Postgres},
     process::{Process, Scratch, Signal},
     proxy::{Flow, Proxy, Trap, containing},
     redis::Redis,

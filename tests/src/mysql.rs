@@ -1,0 +1,80 @@
+//! A MariaDB or MySQL server.
+
+use std::{
+    env,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{
+    Server, accepts,
+    database::{is_a_server, output, private_copy, unprivileged},
+};
+
+/// A running server with the database `app`, where `root` needs no password. It has all that a [`Server`] has.
+///
+/// It is MariaDB, or the MySQL whose programs are in the directory that `LOCK_TEST_MYSQL_BIN` names.
+pub struct MySql(Server);
+is_a_server!(MySql);
+
+impl MySql {
+    /// Starts a server with the default settings, so commits wait for the disk.
+    pub fn start() -> Self {
+        Self::with(&[], &[])
+    }
+
+    /// Starts a server with more settings, such as `["sql-mode="]`, and settings that name a file.
+    pub fn with(settings: &[&str], files: &[(&str, &Path)]) -> Self {
+        let mut server = Server::new();
+        let dir = server.dir();
+        let storage = [
+            "--no-defaults".to_owned(),
+            format!("--datadir={}/data", dir.display()),
+            format!("--tmpdir={}", dir.display()),
+        ];
+        let (mut install, mut command);
+        if let Some(bin) = mysql_bin() {
+            (install, command) = (unprivileged(bin.join("mysqld"), dir), unprivileged(bin.join("mysqld"), dir));
+            install.args(&storage).arg("--initialize-insecure");
+        } else {
+            (install, command) = (unprivileged("mariadb-install-db", dir), unprivileged("/usr/sbin/mariadbd", dir));
+            install.args(&storage).args(["--auth-root-authentication-method=normal", "--skip-test-db"]);
+            install.args(["--skip-name-resolve", "--debug-no-sync"]);
+        }
+        output(&mut install);
+
+        command.args(&storage).args(["--bind-address=127.0.0.1", "--socket=socket", "--loose-mysqlx=off"]);
+        command.arg(format!("--port={}", server.port())).arg("--max-connections=600");
+        command.args(settings.iter().map(|setting| format!("--{setting}")));
+        for (setting, file) in files {
+            command.arg(format!("--{setting}={}", private_copy(file, dir).display()));
+        }
+        server.launch(command, |address| {
+            let create = || client(address).arg("--execute=CREATE DATABASE IF NOT EXISTS app").output();
+            accepts(address) && create().is_ok_and(|output| output.status.success())
+        });
+        Self(server)
+    }
+
+    /// `mysql://root@127.0.0.1:port/app`.
+    pub fn url(&self) -> String {
+        format!("mysql://root@{}/app", self.address())
+    }
+
+    /// Runs SQL in `app` as `root`, and returns its rows as lines with tabs between the columns.
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> String {
+        output(client(self.address()).args(["--database=app", "--batch", "--skip-column-names", "--execute", sql]))
+    }
+}
+
+fn mysql_bin() -> Option<PathBuf> {
+    env::var_os("LOCK_TEST_MYSQL_BIN").map(PathBuf::from)
+}
+
+fn client(address: SocketAddr) -> Command {
+    let mut command = Command::new(mysql_bin().map_or("mariadb".into(), |bin| bin.join("mysql")));
+    command.args(["--no-defaults", "--host=127.0.0.1", "--user=root", &format!("--port={}", address.port())]);
+    command
+}
