@@ -147,6 +147,9 @@ pub enum LossReason {
     /// The manager shut down.
     #[error("the lock manager shut down")]
     Shutdown,
+    /// Its call returned. Only a `Held` that outlives its call reports this.
+    #[error("it was released")]
+    Released,
 }
 
 /// A failure of a store. Its text never holds a password.

@@ -1,0 +1,172 @@
+//! A lane: the task that sends one outbox of the table to the store, in batches.
+//!
+//! Whatever is pending goes out as soon as the link has room. There is no timer to fill a batch: a lone
+//! call goes alone, and under load a batch is what gathered while the last was on its way.
+
+use std::{
+    panic::AssertUnwindSafe,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::{FutureExt, future::BoxFuture};
+use lock_core::{StoreError, lease::Moment};
+use smallvec::SmallVec;
+use tokio::sync::OnceCell;
+
+use crate::{
+    engine::{Backend, Engine},
+    keeper::no_answer,
+    store::{Answer, Link, Request, Store},
+    table::{KEEPER, LaneId, Table},
+    telemetry,
+};
+
+/// How long the keeper's link may be silent, at least, before renewals and releases take a new one.
+const STALL: Duration = Duration::from_millis(100);
+
+/// A link, opened by the first batch that needs it.
+type LazyLink = Arc<OnceCell<Box<dyn Link>>>;
+
+pub(crate) struct Lane {
+    engine: Arc<Engine>,
+    id: LaneId,
+    route: Route,
+}
+
+#[derive(Default)]
+struct Route {
+    link: LazyLink,
+    /// Oldest first. Some may be on links that have been given up.
+    flights: Vec<Flight>,
+    /// How long the last answer took.
+    latency: Duration,
+}
+
+/// A batch on its way.
+struct Flight {
+    batch: Arc<Vec<Request>>,
+    sent: Moment,
+    link: LazyLink,
+    answers: BoxFuture<'static, Result<Vec<Answer>, StoreError>>,
+}
+
+type Landed = (Flight, Result<Vec<Answer>, StoreError>);
+
+impl Lane {
+    pub fn new(engine: Arc<Engine>, id: LaneId) -> Self {
+        Self { engine, id, route: Route::default() }
+    }
+}
+
+impl Future for Lane {
+    type Output = ();
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let Self { engine, id, route } = self.get_mut();
+        let Some(backend) = &engine.backend else { return Poll::Ready(()) };
+        // A store that answers without waiting must still let the callers run.
+        for _ in 0..4 {
+            let mut landed = route.land(cx, engine, backend.request_timeout);
+            let launched = engine.lane_step(*id, |table| {
+                landed.iter_mut().for_each(|(flight, answers)| route.report(table, flight, answers));
+                route.launch(table, backend, cx)
+            });
+            match launched {
+                None => return Poll::Ready(()),
+                Some(false) => return Poll::Pending,
+                Some(true) => {}
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        self.engine.close_lane(self.id);
+    }
+}
+
+impl Route {
+    /// Takes out the flights that are answered, have failed or are out of time.
+    fn land(&mut self, cx: &mut Context<'_>, engine: &Engine, limit: Duration) -> SmallVec<[Landed; 2]> {
+        let mut landed = SmallVec::new();
+        let now = engine.now();
+        let mut index = 0;
+        while let Some(flight) = self.flights.get_mut(index) {
+            let answers = match flight.answers.poll_unpin(cx) {
+                Poll::Ready(answers) => answers,
+                Poll::Pending if now >= flight.sent + limit => Err(no_answer(limit)),
+                Poll::Pending => {
+                    index += 1;
+                    continue;
+                }
+            };
+            telemetry::batch(&flight.batch, &answers);
+            landed.push((self.flights.remove(index), answers));
+        }
+        landed
+    }
+
+    fn report(&mut self, table: &mut Table, flight: &Flight, answers: &mut Result<Vec<Answer>, StoreError>) {
+        match answers {
+            Ok(answers) => {
+                self.latency = table.now - flight.sent;
+                for (request, answer) in flight.batch.iter().zip(answers.drain(..)) {
+                    table.answer(request, flight.sent, answer);
+                }
+            }
+            Err(error) => {
+                let never_left = !flight.link.initialized();
+                flight.batch.iter().for_each(|request| table.no_answer(request, flight.sent, error, never_left));
+                if Arc::ptr_eq(&flight.link, &self.link) {
+                    self.link = LazyLink::default();
+                }
+            }
+        }
+    }
+
+    /// Starts the next flight if there is room and something to send, and otherwise parks the lane.
+    fn launch(&mut self, table: &mut Table, backend: &Backend, cx: &Context<'_>) -> bool {
+        let mut wake_at = self.flights.first().map_or(Moment::NEVER, |flight| flight.sent + backend.request_timeout);
+        // A renewal cannot wait for a dead link to time out. The old flights go on beside the new link.
+        let oldest = self.on_link().next().map(|flight| flight.sent).filter(|_| table.lane == KEEPER);
+        if let Some(stalled_at) = oldest.map(|sent| sent + STALL.max(self.latency * 4)) {
+            if table.now < stalled_at {
+                wake_at = wake_at.min(stalled_at);
+            } else if table.backlog().1 {
+                self.link = LazyLink::default();
+            } else {
+                wake_at = wake_at.min(table.now + STALL / 4);
+            }
+        }
+        let ready = self.on_link().count() < backend.profile.max_in_flight.max(1);
+        let batch = if ready { table.take_batch(backend.profile.max_batch.max(1)) } else { Vec::new() };
+        if batch.is_empty() {
+            table.park_lane(cx.waker(), ready, wake_at);
+            return false;
+        }
+        let batch = Arc::new(batch);
+        let answers = send(backend.store.clone(), self.link.clone(), batch.clone()).boxed();
+        self.flights.push(Flight { batch, sent: table.now, link: self.link.clone(), answers });
+        true
+    }
+
+    fn on_link(&self) -> impl Iterator<Item = &Flight> {
+        self.flights.iter().filter(|flight| Arc::ptr_eq(&flight.link, &self.link))
+    }
+}
+
+async fn send(store: Arc<dyn Store>, link: LazyLink, batch: Arc<Vec<Request>>) -> Result<Vec<Answer>, StoreError> {
+    let exchange = async { link.get_or_try_init(|| store.open()).await?.send(&batch).await };
+    let answers = AssertUnwindSafe(exchange).catch_unwind().await;
+    let answers = answers.map_err(|_| StoreError::unavailable("its code panicked"))??;
+    if answers.len() != batch.len() {
+        return Err(StoreError::unavailable(format!("it gave {} answers to {} requests", answers.len(), batch.len())));
+    }
+    Ok(answers)
+}
