@@ -170,7 +170,7 @@ impl Engine {
     }
 }
 
-fn carry_out(effects: Effects) {
+pub(crate) fn carry_out(effects: Effects) {
     effects.wakers.into_iter().for_each(Waker::wake);
     for event in effects.events {
         match event {

@@ -12,7 +12,7 @@ use crate::{
     LockManager,
     engine::{Backend, Via},
     store::{Health, HealthState, LockInfo, Page, Store},
-    table::Table,
+    table::{HAND_OVER_WINDOW, Table},
 };
 
 /// How often `shutdown` looks at what is left.
@@ -53,8 +53,16 @@ impl LockManager {
     }
 
     /// [`force_release`](Self::force_release), but only of the holder with this token, so that it cannot hit
-    /// a later one.
+    /// a later one. It takes 150 ms longer.
     pub async fn force_release_token(&self, key: &str, token: i64) -> Result<usize, LockError> {
+        if let Some(backend) = &self.engine().backend {
+            // The store hears late of a hand-over. By now this token's grant has had its last, and said so.
+            backend.keeper.sleep(HAND_OVER_WINDOW * 3).await;
+            let holders = self.inspect(key).await?.map(|lock| lock.holders).unwrap_or_default();
+            if holders.iter().all(|holder| holder.token != Some(token)) {
+                return Ok(0);
+            }
+        }
         self.revoke(key, Some(token)).await
     }
 

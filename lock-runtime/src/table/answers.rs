@@ -132,7 +132,7 @@ impl Table {
         let claim = self.claims.at(id);
         let first = grant.tokens.start;
         let tokens = first + 1..grant.tokens.end.min(first + TURNS);
-        claim.stage = Stage::Held(Tenure { term, tokens, outdated: false, reported_long: false });
+        claim.stage = Stage::Held(Tenure { term, tokens, granted_at: self.now, outdated: false, reported_long: false });
         claim.posted = None;
         let (owner, entry, renew_at) = (claim.owner, claim.entry, claim.schedule().renew_at());
         self.send_again_at(id, renew_at);

@@ -22,9 +22,9 @@ use crate::{
 pub(super) const SLOW_POLL: Range<u64> = 250..400;
 /// How long a normal return waits for its release, and how often an unanswered one is repeated.
 const RELEASE_WAIT: Duration = Duration::from_millis(250);
-/// For how long after the store's last word a grant may be handed over. It is also how soon the store
-/// hears of a holder that it has not seen: a short one is gone by then, at no cost.
-const HAND_OVER_WINDOW: Duration = Duration::from_millis(50);
+/// For how long after it arrives a grant may be handed over. It is also how soon the store hears of a
+/// holder that it has not seen: a short one is gone by then, at no cost.
+pub(crate) const HAND_OVER_WINDOW: Duration = Duration::from_millis(50);
 /// The most calls that one grant serves before other processes get a turn.
 pub(super) const TURNS: i64 = 16;
 /// A hold of this many leases is reported.
@@ -75,9 +75,16 @@ pub(super) struct Tenure {
     pub term: Option<Term>,
     /// The tokens left for hand-overs.
     pub tokens: Range<i64>,
+    pub granted_at: Moment,
     /// The store's record lags behind: the holder, its `min_hold`, or a full lease after an offer.
     pub outdated: bool,
     pub reported_long: bool,
+}
+
+impl Tenure {
+    fn can_hand_over(&self, now: Moment) -> bool {
+        !self.tokens.is_empty() && now < self.granted_at + HAND_OVER_WINDOW && is_fresh(self.term, now)
+    }
 }
 
 impl Claim {
@@ -162,10 +169,9 @@ impl Table {
         if !claim.call.terms.can_hand_to(&ticket.call.terms) {
             return false;
         }
-        let fresh = self.now < claim.heard_at + HAND_OVER_WINDOW && is_fresh(claim.term(), self.now);
         let token = match &mut claim.stage {
             Stage::Asking { .. } => None,
-            Stage::Held(tenure) if fresh && !tenure.tokens.is_empty() => tenure.tokens.next(),
+            Stage::Held(tenure) if tenure.can_hand_over(self.now) => tenure.tokens.next(),
             _ => return false,
         };
         entry.queue.pop_front();

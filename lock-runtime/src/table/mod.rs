@@ -38,6 +38,7 @@ use self::{
     timers::{Due, Timers},
 };
 pub(crate) use self::{
+    claims::HAND_OVER_WINDOW,
     entering::{Entering, Slot, Slots, Step},
     outbox::{KEEPER, LaneId},
 };
