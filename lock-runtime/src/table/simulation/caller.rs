@@ -214,6 +214,15 @@ impl World {
         standings
     }
 
+    /// A body never counts on more time than the store has given it.
+    pub(super) fn check_validity(&self, index: usize) {
+        let Caller { slots, process, call, .. } = &self.callers[index];
+        for slot in slots.iter().filter(|_| self.weather != Weather::Memory && call.error().is_none()) {
+            let believed = self.processes[*process].table.safe_until(slot.ticket);
+            assert!(believed <= self.granted_until(&slot.key, slot.token), "a body may outlast its grant");
+        }
+    }
+
     fn check_tokens(&mut self, index: usize) {
         let Caller { outer, call, slots, .. } = &self.callers[index];
         for (at, slot) in slots.iter().enumerate() {

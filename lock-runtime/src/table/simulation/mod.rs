@@ -133,6 +133,7 @@ impl World {
     fn check_exclusion(&self) {
         let mut inside: HashMap<_, HashMap<_, _>> = HashMap::new();
         for index in (0..self.callers.len()).filter(|&index| self.may_run(index)) {
+            self.check_validity(index);
             for (key, outer, member, mode, permit) in self.standings(index) {
                 inside.entry((key, outer)).or_default().insert(member, (mode, permit));
             }

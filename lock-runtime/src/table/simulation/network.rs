@@ -11,7 +11,7 @@ use rand::RngExt;
 
 use super::{KEEPER, LaneId, REQUEST_TIMEOUT, Weather, World, millis};
 use crate::store::{
-    Action, Answer, ClaimId, Notice, PLACE, Request,
+    Action, Answer, ClaimId, Notice, PLACE, Request, TOKENS_PER_GRANT,
     ledger::{Context, Ledger},
 };
 
@@ -162,6 +162,14 @@ impl World {
                 self.deliver(arrival, Message::Push(process, notice));
             }
         }
+    }
+
+    /// Until when the store keeps others from a grant with this token.
+    pub(super) fn granted_until(&self, key: &str, token: i64) -> Moment {
+        let holders = self.network.ledgers[key].info(key, self.now.0 / 1000).into_iter().flat_map(|lock| lock.holders);
+        let mut own =
+            holders.filter(|holder| holder.token.map(|t| t / TOKENS_PER_GRANT) == Some(token / TOKENS_PER_GRANT));
+        self.now + own.next().and_then(|holder| holder.lease_left).unwrap_or_default()
     }
 
     /// Every release was answered, so only a `min_hold` may remain.
