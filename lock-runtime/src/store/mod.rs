@@ -16,6 +16,8 @@
 
 pub(crate) mod address;
 pub(crate) mod config;
+#[cfg(unix)]
+mod file;
 #[allow(dead_code)]
 pub(crate) mod ledger;
 mod report;

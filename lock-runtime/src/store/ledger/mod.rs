@@ -14,6 +14,7 @@ mod tests;
 use std::time::{Duration, SystemTime};
 
 use lock_core::{Mode::Permits, Occupancy, StoreError};
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 pub(crate) use self::record::Ledger;
@@ -22,6 +23,9 @@ use super::{Action, Answer, ClaimId, Client, Grant, HolderInfo, LockInfo, PLACE,
 
 /// Microseconds since 1970, on the store's clock.
 pub(crate) type Micros = u64;
+
+/// Where one key's requests stand in a batch. There is at least one.
+pub(crate) type Positions = SmallVec<[usize; 2]>;
 
 /// How long the late requests of a claim that was released in doubt are refused.
 pub(crate) const REFUSAL: Duration = Duration::from_secs(10);
@@ -198,6 +202,11 @@ impl Ledger {
         })
     }
 
+    /// The claims that are next now, and were not among those that were next `before` a change.
+    pub fn newly_next(&self, before: &[ClaimId]) -> impl Iterator<Item = ClaimId> {
+        self.next().filter(|claim| !before.contains(claim))
+    }
+
     /// When a waiting claim that no push can reach should ask again: soon while its wait is young
     /// and few are ahead of it, and with jitter.
     pub fn poll_after(&self, claim: ClaimId, now: Micros) -> Option<Duration> {
@@ -238,4 +247,11 @@ impl Ledger {
         let (holders, waiters): (Vec<_>, _) = (self.holders.iter().map(describe).collect(), self.line.len());
         (holders.len() + waiters > 0).then(|| LockInfo { key: key.to_owned(), holders, waiters })
     }
+}
+
+/// The positions of a batch's requests, key by key. Keys are in byte order, and each key's requests in theirs.
+pub(crate) fn by_key(batch: &[Request]) -> Vec<Positions> {
+    let mut order: Vec<usize> = (0..batch.len()).collect();
+    order.sort_by_key(|at| &batch[*at].key);
+    order.chunk_by(|a, b| batch[*a].key == batch[*b].key).map(Positions::from_slice).collect()
 }

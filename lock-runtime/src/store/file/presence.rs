@@ -1,0 +1,74 @@
+//! Who is alive. Each client keeps one file locked, and the OS unlocks it when the client dies.
+
+use std::{
+    fs::{self, File},
+    io::{self, ErrorKind},
+    os::unix::fs::MetadataExt,
+};
+
+use smallvec::SmallVec;
+use uuid::Uuid;
+
+use super::{counter::Counter, layout::Layout};
+use crate::store::ledger::{Ledger, Micros};
+
+/// What a client needs before it makes a claim.
+pub(super) struct Presence {
+    pub counter: Counter,
+    alive: File,
+    /// systemd-tmpfiles leaves a locked directory alone.
+    _root: File,
+}
+
+impl Presence {
+    pub fn establish(layout: &Layout, client: Uuid) -> io::Result<Self> {
+        let path = layout.client(client);
+        path.parent().map(fs::create_dir_all).transpose()?;
+        let root = File::open(layout.root())?;
+        _ = root.try_lock_shared();
+        let counter = Counter::open(layout.tokens())?;
+        // Under its real name the file must never be seen unlocked.
+        let draft = path.with_extension("new");
+        let alive = File::create(&draft)?;
+        alive.try_lock()?;
+        fs::rename(draft, path)?;
+        Ok(Self { counter, alive, _root: root })
+    }
+
+    /// Whether others can still see that we live. They cannot if the directory was deleted.
+    pub fn stands(&self) -> bool {
+        self.alive.metadata().is_ok_and(|file| file.nlink() > 0)
+    }
+}
+
+/// Tells the living from the dead, with one look at each client.
+pub(super) struct Census<'a> {
+    layout: &'a Layout,
+    dead: SmallVec<[(Uuid, bool); 8]>,
+}
+
+impl<'a> Census<'a> {
+    pub fn new(layout: &'a Layout, own: Uuid) -> Self {
+        Self { layout, dead: SmallVec::from_slice(&[(own, false)]) }
+    }
+
+    /// Ends the claims of dead clients, and says whether there were any. In doubt, a client lives.
+    pub fn bury(&mut self, ledger: &mut Ledger, now: Micros) -> bool {
+        let mut dead = ledger.clients();
+        dead.retain(|client| self.is_dead(*client));
+        dead.iter().for_each(|client| ledger.bury(*client, now));
+        !dead.is_empty()
+    }
+
+    pub fn is_dead(&mut self, client: Uuid) -> bool {
+        if let Some((_, dead)) = self.dead.iter().find(|(known, _)| *known == client) {
+            return *dead;
+        }
+        let dead = match File::open(self.layout.client(client)) {
+            Ok(file) => file.try_lock_shared().is_ok(),
+            Err(error) => error.kind() == ErrorKind::NotFound,
+        };
+        self.dead.push((client, dead));
+        dead
+    }
+}

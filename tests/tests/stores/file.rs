@@ -1,0 +1,191 @@
+//! What is particular to `file://`.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use lock_runtime::{ConnectError, LockManager, Mode};
+use lock_tests::{PATIENCE, Scratch, eventually, soon};
+
+async fn connect(dir: &Path) -> LockManager {
+    LockManager::builder(format!("file://{}", dir.display())).wait(PATIENCE).connect().await.unwrap()
+}
+
+fn files_in(dir: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
+}
+
+fn records(dir: &Path) -> Vec<PathBuf> {
+    files_in(&dir.join("lock-runtime/keys"))
+}
+
+async fn is_busy(manager: &LockManager, key: &str) -> bool {
+    manager.lock(key).wait(Duration::ZERO).run(async {}).await.is_err_and(|error| error.is_busy())
+}
+
+async fn token(manager: &LockManager) -> i64 {
+    manager.lock("k").run(async { lock_runtime::current().unwrap().token() }).await.unwrap()
+}
+
+#[tokio::test]
+async fn spellings_of_one_missing_directory_share_its_locks() {
+    let scratch = Scratch::new();
+    let dir = scratch.path().join("new/my löcks");
+    let _guard = connect(&dir).await.lock("k").acquire().await.unwrap();
+    assert_eq!(records(&dir).len(), 1);
+    for spelling in ["file://{}/new/my%20l%C3%B6cks/", "file://localhost{}//new/./my löcks"] {
+        let url = spelling.replace("{}", scratch.path().to_str().unwrap());
+        assert!(is_busy(&LockManager::connect(&url).await.unwrap(), "k").await, "{url}");
+    }
+}
+
+#[tokio::test]
+async fn unusable_path_is_a_wrong_setting_that_names_its_cause() {
+    let scratch = Scratch::new();
+    fs::write(scratch.path().join("plain"), "").unwrap();
+    let beneath_a_file = format!("file://{}/plain", scratch.path().display());
+    let relative = ["file://locks", "file://./locks", "file://var/locks", "file://"].map(|url| (url, "three slashes"));
+    for (url, cause) in relative.into_iter().chain([(&*beneath_a_file, "plain/lock-runtime\": Not a directory")]) {
+        let error = LockManager::connect(url).await.unwrap_err();
+        assert!(matches!(error, ConnectError::Setting { .. }) && error.to_string().contains(cause), "{url}: {error}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn path_too_long_for_a_socket_works_by_polling() {
+    let scratch = Scratch::new();
+    let dir = scratch.path().join("x".repeat(120));
+    let tokens = Arc::new(Mutex::new(Vec::new()));
+    let mut tasks = tokio::task::JoinSet::new();
+    for _ in 0..3 {
+        let (manager, tokens) = (connect(&dir).await, tokens.clone());
+        eventually("health names the polling", async || !manager.health().await.warnings.is_empty()).await;
+        tasks.spawn(async move {
+            for _ in 0..100 {
+                let guard = manager.lock("k").acquire().await.unwrap();
+                tokens.lock().unwrap().push(guard.token());
+                tokio::task::yield_now().await;
+                tokens.lock().unwrap().push(guard.token());
+            }
+        });
+    }
+    tasks.join_all().await;
+    assert!(tokens.lock().unwrap().is_sorted());
+}
+
+#[tokio::test]
+async fn process_stopped_in_mid_change_holds_up_that_key_alone() {
+    let dir = Scratch::new();
+    let (holder, other) = (connect(dir.path()).await, connect(dir.path()).await);
+    let guard = holder.lock("k").mode(Mode::Read).acquire().await.unwrap();
+    let stopped = File::open(&records(dir.path())[0]).unwrap();
+    stopped.lock().unwrap();
+
+    let reader = other.lock("k").mode(Mode::Read).wait(Duration::ZERO).run(async {});
+    let (reader, bystander) = tokio::join!(reader, other.lock("other").run(async {}));
+    assert!(reader.is_err() && bystander.is_ok());
+    assert_eq!(other.inspect("k").await.unwrap().unwrap().holders.len(), 1);
+    soon("the release gives up waiting", guard.release()).await;
+
+    drop(stopped);
+    other.lock("k").run(async {}).await.unwrap();
+}
+
+#[tokio::test]
+async fn process_killed_in_mid_change_leaves_the_old_record() {
+    let dir = Scratch::new();
+    let _guard = connect(dir.path()).await.lock("k").acquire().await.unwrap();
+    let record = File::options().write(true).open(&records(dir.path())[0]).unwrap();
+    record.write_all_at(b"half of a new body", record.metadata().unwrap().len()).unwrap();
+    assert!(is_busy(&connect(dir.path()).await, "k").await);
+}
+
+#[tokio::test]
+async fn record_of_a_later_release_is_not_taken_for_free() {
+    let dir = Scratch::new();
+    let _guard = connect(dir.path()).await.lock("k").acquire().await.unwrap();
+    File::options().write(true).open(&records(dir.path())[0]).unwrap().write_all_at(&[2], 3).unwrap();
+    let error = connect(dir.path()).await.lock("k").wait(Duration::ZERO).run(async {}).await.unwrap_err();
+    assert!(error.to_string().contains("format 2"), "{error}");
+}
+
+#[tokio::test]
+async fn tokens_rise_after_a_power_cut_with_the_clock_set_back() {
+    let dir = Scratch::new();
+    let generations = dir.path().join("lock-runtime/tokens");
+    fs::create_dir_all(&generations).unwrap();
+    // As a clock in the year 2122 would have left it.
+    File::create(generations.join("300000000000")).unwrap();
+    let before = token(&connect(dir.path()).await).await;
+    assert!(before > 300_000_000_000 << 24);
+
+    files_in(&generations).iter().for_each(|unsynced| fs::write(unsynced, "").unwrap());
+    assert!(token(&connect(dir.path()).await).await > before);
+    assert_eq!(files_in(&generations).len(), 1);
+}
+
+#[tokio::test]
+async fn tokens_rise_between_old_and_new_clients() {
+    let dir = Scratch::new();
+    let (mut managers, mut tokens) = (Vec::new(), Vec::new());
+    for _ in 0..4 {
+        managers.push(connect(dir.path()).await);
+        for manager in managers.iter().rev() {
+            tokens.push(token(manager).await);
+        }
+    }
+    assert!(tokens.is_sorted_by(|a, b| a < b), "{tokens:?}");
+}
+
+#[tokio::test]
+async fn clients_exclude_each_other_again_after_the_directory_is_deleted() {
+    let scratch = Scratch::new();
+    let dir = scratch.path().join("locks");
+    let survivor = connect(&dir).await;
+    let doomed = survivor.lock("doomed").lease(Duration::from_millis(300)).acquire().await.unwrap();
+    let before = token(&survivor).await;
+    // Generations follow the clock in steps of 16 ms.
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    fs::rename(&dir, scratch.path().join("gone")).unwrap();
+    eventually("it is deleted", async || fs::remove_dir_all(scratch.path().join("gone")).is_ok()).await;
+
+    soon("the holder is told", doomed.lost()).await;
+    let newcomer = connect(&dir).await;
+    let guard = survivor.lock("k").acquire().await.unwrap();
+    assert!(guard.token() > before && is_busy(&newcomer, "k").await);
+}
+
+#[tokio::test]
+async fn held_locks_need_no_descriptors_and_leave_no_files() {
+    let dir = Scratch::new();
+    let guard = connect(dir.path()).await.lock_all(0..10_000).acquire().await.unwrap();
+    assert_eq!(records(dir.path()).len(), 10_000);
+    if cfg!(target_os = "linux") {
+        let open = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|fd| fs::read_link(fd.path()));
+        assert!(open.filter(|path| path.starts_with(dir.path())).count() < 10);
+    }
+    guard.release().await;
+    eventually("the records are gone", async || records(dir.path()).is_empty()).await;
+}
+
+#[tokio::test]
+async fn later_client_clears_away_what_an_earlier_one_left() {
+    let dir = Scratch::new();
+    let first = connect(dir.path()).await;
+    first.lock("kept").min_hold(Duration::from_secs(1)).run(async {}).await.unwrap();
+    let clients = dir.path().join("lock-runtime/clients");
+    let remains = files_in(&clients);
+    let stray = dir.path().join("lock-runtime/keys/ff/ff00");
+    fs::create_dir_all(stray.parent().unwrap()).unwrap();
+    fs::write(&stray, [0; 200]).unwrap();
+    drop(first);
+
+    let _second = connect(dir.path()).await;
+    let cleared = async || records(dir.path()).is_empty() && remains.iter().all(|path| !path.exists());
+    eventually("nothing is left of the first", cleared).await;
+}
