@@ -89,3 +89,23 @@ impl Term {
         Moment(self.sent.0.saturating_add(self.nanos / denominator * numerator))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_term_counts_from_the_request() {
+        let at = |millis| Moment::START + Duration::from_millis(millis);
+        let term = Term::new(at(1000), Duration::from_secs(3));
+        let moments = [term.renew_at(), term.stale_at(), term.lost_at(), term.stop_at(), term.ends_at()];
+        assert_eq!(moments, [2000, 2500, 3400, 3700, 4000].map(at));
+        assert_eq!(term.retry_after(), Duration::from_millis(300));
+    }
+
+    #[test]
+    fn moments_saturate() {
+        assert_eq!(Moment(5) + Duration::MAX, Moment::NEVER);
+        assert_eq!(Moment(5) - Moment(9), Duration::ZERO);
+    }
+}

@@ -83,3 +83,31 @@ impl FromIterator<Mode> for Occupancy {
         occupancy
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::{Mode::*, *};
+
+    const MODES: [Mode; 4] = [Write, Read, Permits(2), Permits(3)];
+
+    #[test]
+    fn a_hold_covers_its_own_mode_and_a_write_covers_all() {
+        assert_eq!(MODES.map(|inner| Write.covers(inner)), [true; 4]);
+        assert_eq!(MODES.map(|inner| Read.covers(inner)), [false, true, false, false]);
+        assert_eq!(MODES.map(|inner| Permits(2).covers(inner)), [false, false, true, false]);
+        assert_eq!(MODES.map(|other| Permits(2).contradicts(other)), [false, false, false, true]);
+    }
+
+    #[test]
+    fn only_readers_and_free_permits_go_together() {
+        let admitted = |inside: &[Mode]| MODES.map(|mode| Occupancy::from_iter(inside.iter().copied()).admits(mode));
+        assert_eq!(admitted(&[]), [true; 4]);
+        assert_eq!(admitted(&[Write]), [false; 4]);
+        assert_eq!(admitted(&[Read, Read]), [false, true, false, false]);
+        assert_eq!(admitted(&[Permits(3), Permits(3)]), [false, false, false, true]);
+
+        let mut occupancy = Occupancy::from_iter(MODES);
+        MODES.into_iter().for_each(|mode| occupancy.remove(mode));
+        assert_eq!(occupancy, Occupancy::default());
+    }
+}

@@ -104,3 +104,42 @@ pub fn parse_wait(text: &str) -> Result<Duration, String> {
     }
     parse_duration(text).map_err(|message| message + ", or as \"forever\"")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_read_as_people_write_them() {
+        for (text, millis) in [("250ms", 250), (" 3 s ", 3000), ("1m 30s", 90_000), ("1.5s", 1500), ("0s", 0)] {
+            assert_eq!(parse_wait(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        assert_eq!(parse_wait("Forever"), Ok(FOREVER));
+        assert!(parse_duration("forever").is_err());
+        assert!(parse_wait("3").unwrap_err().contains("\"3s\""));
+    }
+
+    #[test]
+    fn each_bad_option_is_named_and_the_limits_themselves_pass() {
+        let ms = |millis| Some(Duration::from_millis(millis));
+        let none = Options::default();
+        let cases = [
+            (Options { lease: ms(100), permits: Some(1), min_hold: ms(5), max_hold: ms(5), ..none }, None),
+            (Options { lease: ms(300_000), permits: Some(10_000), min_hold: ms(31_622_400_000), ..none }, None),
+            (Options { mode: Some(Mode::Read), fair: true, ..none }, None),
+            (Options { lease: ms(99), ..none }, Some("lease")),
+            (Options { lease: ms(300_001), ..none }, Some("lease")),
+            (Options { max_hold: ms(0), ..none }, Some("max_hold")),
+            (Options { min_hold: ms(0), ..none }, Some("min_hold")),
+            (Options { min_hold: ms(31_622_400_001), ..none }, Some("min_hold")),
+            (Options { min_hold: ms(6), max_hold: ms(5), ..none }, Some("min_hold")),
+            (Options { min_hold: ms(1), mode: Some(Mode::Read), ..none }, Some("min_hold")),
+            (Options { permits: Some(0), ..none }, Some("permits")),
+            (Options { permits: Some(10_001), ..none }, Some("permits")),
+            (Options { permits: Some(2), mode: Some(Mode::Read), ..none }, Some("permits")),
+        ];
+        for (options, refused) in cases {
+            assert_eq!(options.check().err().map(|error| error.option), refused, "{options:?}");
+        }
+    }
+}

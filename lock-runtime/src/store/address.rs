@@ -86,3 +86,65 @@ impl Address {
         Ok(self.hosts.iter().map(endpoint).collect())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::IndexedRandom};
+
+    use super::*;
+    use crate::store::config::Settings;
+
+    fn refusal(url: &str) -> Option<String> {
+        let unknown = |mut address: Address| {
+            address.settings.retain(|name, _| name != "username" && name != "password");
+            Settings::new(address.settings).finish()
+        };
+        Address::parse(url).and_then(unknown).err().map(|error| error.to_string())
+    }
+
+    #[test]
+    fn what_users_type_is_taken_apart() {
+        let url = " REDIS+Sentinel://app:p%40ss@w+rd@Db1:26379, [::1],db3/main/?Prefix=a+b%26:&wait=3%20s& \n";
+        let address = Address::parse(url).unwrap();
+        assert_eq!((&*address.scheme, &*address.path), ("redis+sentinel", "/main"));
+        assert_eq!(address.endpoints(1).unwrap(), ["db1:26379", "[::1]:1", "db3:1"]);
+        let settings: Vec<_> = address.settings.iter().map(|(name, value)| (&**name, &**value)).collect();
+        assert_eq!(settings, [("password", "p@ss@w+rd"), ("prefix", "a+b&:"), ("username", "app"), ("wait", "3 s")]);
+    }
+
+    #[test]
+    fn a_path_is_decoded_and_may_be_the_root() {
+        assert_eq!(Address::parse("file:///my locks/a%20b@c/").unwrap().path, "/my locks/a b@c");
+        assert_eq!(Address::parse("file:///").unwrap().path, "/");
+        assert_eq!(Address::parse("redis://host/").unwrap().path, "");
+    }
+
+    #[test]
+    fn a_malformed_url_names_its_cause() {
+        let cases = [
+            ("localhost:6379", "no `scheme://`"),
+            ("redis://host:99999", "invalid port"),
+            ("redis://host?lease", "no `=`"),
+            ("redis://host?prefix=#", "%23"),
+            ("redis://host?laese=1s", "no setting \"laese\""),
+        ];
+        for (url, cause) in cases {
+            assert!(refusal(url).unwrap().contains(cause), "{url}: {:?}", refusal(url));
+        }
+        assert!(Address::parse("redis://").unwrap().endpoints(6379).unwrap_err().to_string().contains("no host"));
+    }
+
+    #[test]
+    fn no_unencoded_password_is_quoted_or_taken_for_an_address() {
+        let mut rng = SmallRng::seed_from_u64(7);
+        let pieces = ["secret", "secret", "123", "/", "?", "#", "%", "=", "&", ":", ",", " ", "é"];
+        for _ in 0..20_000 {
+            let password: String = (0..rng.random_range(1..7)).map(|_| *pieces.choose(&mut rng).unwrap()).collect();
+            let url = format!("redis://user:{password}@host");
+            match refusal(&url) {
+                Some(message) => assert!(!message.contains("secret"), "{url}: {message}"),
+                None => assert_eq!(Address::parse(&url).unwrap().endpoints(1).unwrap(), ["host:1"], "{url}"),
+            }
+        }
+    }
+}

@@ -85,7 +85,13 @@ impl Settings {
 
     /// Refuses a setting that nobody took.
     pub fn finish(self) -> Result<(), StoreError> {
-        let Some(name) = self.given.keys().next() else { return Ok(()) };
+        let Some((name, value)) = self.given.first_key_value() else { return Ok(()) };
+        if value.contains('@') {
+            // The name may be the middle of a password with a bare `?`.
+            return Err(StoreError::setting(
+                "the store URL has an `@` in an unknown setting; write a password's `?` as `%3F`",
+            ));
+        }
         let known = self.known.join(", ");
         Err(StoreError::setting(format!("this store has no setting {name:?}; it has {known}")))
     }
