@@ -6,6 +6,8 @@
 #[cfg(feature = "certs")]
 mod certs;
 mod database;
+mod ensemble;
+mod etcd;
 mod mysql;
 mod port;
 mod postgres;
@@ -14,10 +16,13 @@ mod proxy;
 mod redis;
 mod server;
 mod wait;
+mod zookeeper;
 
 #[cfg(feature = "certs")]
 pub use self::certs::{Certificates, Identity};
 pub use self::{
+    ensemble::Ensemble,
+    etcd::Etcd,
     mysql::MySql,
     port::Port,
     postgres::{PgBouncer, Postgres},
@@ -26,4 +31,5 @@ pub use self::{
     redis::Redis,
     server::{Server, accepts},
     wait::{PATIENCE, block_until, eventually, soon},
+    zookeeper::ZooKeeper,
 };
