@@ -1,4 +1,4 @@
-//! What is particular to `file://`.
+//! `file://`: the conformance suite, and what is particular to it.
 
 use std::{
     fs::{self, File},
@@ -10,6 +10,15 @@ use std::{
 
 use lock_runtime::{ConnectError, LockManager, Mode};
 use lock_tests::{PATIENCE, Scratch, eventually, soon};
+
+use crate::suite::{Fixture, conformance};
+
+conformance!(start, processes);
+
+fn start() -> Fixture {
+    let dir = Scratch::new();
+    Fixture::new(format!("file://{}", dir.path().display())).keep(dir)
+}
 
 async fn connect(dir: &Path) -> LockManager {
     LockManager::builder(format!("file://{}", dir.display())).wait(PATIENCE).connect().await.unwrap()

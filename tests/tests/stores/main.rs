@@ -4,3 +4,9 @@
 mod consensus;
 mod file;
 mod harness;
+mod memory;
+#[cfg(feature = "redis")]
+mod redis;
+// The groups for stores with a server go unused when none is tested.
+#[cfg_attr(not(feature = "redis"), allow(dead_code, unused_imports, unused_macros))]
+mod suite;
