@@ -20,6 +20,8 @@ pub(crate) mod config;
 mod file;
 #[allow(dead_code)]
 pub(crate) mod ledger;
+#[cfg(feature = "redis")]
+pub(crate) mod redis;
 mod report;
 mod request;
 pub(crate) mod schemes;

@@ -13,6 +13,13 @@ pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
         "file" => super::file::build(config),
         #[cfg(not(unix))]
         "file" => Err(StoreError::setting("the `file://` store needs Linux, macOS or another Unix")),
+        #[cfg(feature = "redis")]
+        "redis" | "redis+unix" | "redis+sentinel" | "redis+cluster" | "rediss" | "rediss+sentinel"
+        | "rediss+cluster" => super::redis::build(config),
+        #[cfg(not(feature = "redis"))]
+        scheme if scheme.starts_with("redis") => {
+            Err(StoreError::setting(format!("`{scheme}://` needs the Cargo feature `redis` of lock-runtime")))
+        }
         scheme => Err(StoreError::setting(format!("no store has the scheme `{scheme}://`"))),
     }
 }

@@ -9,6 +9,7 @@ use std::{
 use lock_core::StoreError;
 use rustls::{
     ClientConfig, RootCertStore,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
 use tokio::net::TcpStream;
@@ -53,7 +54,10 @@ impl Tls {
                 Arc::new(roots)
             }
         };
-        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        // A program that wants post-quantum key exchange, or FIPS, installs its own provider.
+        #[allow(deprecated, reason = "ring needs no build tool but a C compiler")]
+        let ring = || Arc::new(rustls::crypto::ring::default_provider());
+        let builder = ClientConfig::builder_with_provider(CryptoProvider::get_default().cloned().unwrap_or_else(ring))
             .with_safe_default_protocol_versions()
             .map_err(StoreError::setting)?
             .with_root_certificates(roots);

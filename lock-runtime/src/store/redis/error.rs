@@ -1,0 +1,79 @@
+//! What Redis's errors mean for a caller.
+
+use lock_core::{StoreError, StoreErrorKind};
+use redis::{ErrorKind, RedisError};
+
+use super::endpoint::Endpoint;
+
+/// An error reply.
+#[derive(Debug, thiserror::Error)]
+#[error("Redis at {endpoint} answered \"{text}\"{}", hint(text))]
+pub(super) struct Refusal {
+    pub endpoint: Endpoint,
+    /// The whole reply, which starts with its code.
+    pub text: String,
+}
+
+impl Refusal {
+    pub fn of(error: &StoreError) -> Option<&Self> {
+        error.cause().downcast_ref()
+    }
+
+    pub fn code(&self) -> &str {
+        self.text.split(' ').next().unwrap_or_default()
+    }
+}
+
+/// Within a script, each version of Redis words a denial differently.
+fn is_denial(text: &str) -> bool {
+    ["NOPERM", "ACL failure", "The user executing the script"].iter().any(|sign| text.contains(sign))
+}
+
+fn hint(text: &str) -> &'static str {
+    if text.starts_with("NOAUTH") {
+        "; give a password, as in `redis://:password@host`"
+    } else if is_denial(text) {
+        "; docs/stores/redis.md has the ACL line that locks need"
+    } else if text.contains("READONLY") {
+        "; it is a replica, and locks need the primary"
+    } else {
+        ""
+    }
+}
+
+pub(super) fn refused(endpoint: &Endpoint, text: impl Into<String>) -> StoreError {
+    let text = text.into();
+    let is_setting = text.starts_with("NOAUTH") || text.starts_with("DENIED") || is_denial(&text);
+    let kind = if is_setting { StoreErrorKind::Setting } else { StoreErrorKind::Unavailable };
+    StoreError::new(kind, Refusal { endpoint: endpoint.clone(), text })
+}
+
+pub(super) fn failed(endpoint: &Endpoint, cause: &RedisError) -> StoreError {
+    let text = cause.to_string();
+    // The server's own words are left out: one that lacks AUTH quotes the command's arguments.
+    if cause.kind() == ErrorKind::AuthenticationFailed {
+        return match text {
+            _ if text.contains("max number of clients") => refused(endpoint, "ERR max number of clients reached"),
+            _ if text.contains("without any password configured") => {
+                StoreError::setting(format!("Redis at {endpoint} has no password, and one was given"))
+            }
+            _ => StoreError::setting(format!("Redis at {endpoint} refused the username or password")),
+        };
+    }
+    match cause.code() {
+        _ if text.contains("refused to switch database") => {
+            let cause = cause.detail().unwrap_or_default();
+            StoreError::setting(format!("Redis at {endpoint} refused the database number: {cause}"))
+        }
+        Some(code) => refused(endpoint, format!("{code} {}", cause.detail().unwrap_or_default())),
+        None if text.contains("received fatal alert") => StoreError::setting(format!(
+            "Redis at {endpoint} ended the TLS session ({text}); it may want a client certificate that it trusts, \
+             in `tls_cert` and `tls_key`"
+        )),
+        None => StoreError::unavailable(format!("the connection to Redis at {endpoint} failed: {text}")),
+    }
+}
+
+pub(super) fn garbled(endpoint: &Endpoint) -> StoreError {
+    StoreError::unavailable(format!("Redis at {endpoint} gave a reply that does not fit the request"))
+}

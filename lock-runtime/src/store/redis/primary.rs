@@ -1,0 +1,206 @@
+//! One connection to one primary, and all that makes its answers safe to act on.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+use lock_core::StoreError;
+use parking_lot::Mutex;
+use redis::{Cmd, Value, cmd};
+
+use super::{
+    bytes::millis,
+    connection::Connection,
+    endpoint::Endpoint,
+    error,
+    script::BATCH,
+    shared::{Deployment, Shared},
+    view::{View, line_of},
+    wire::{Call, Reply},
+};
+use crate::store::{Action, Answer, Request};
+
+/// For how long a witness's word counts.
+const VOUCHED_FOR: Duration = Duration::from_millis(250);
+/// How old a view may be that says that something is wrong. No script notices when that ends.
+const DOUBTFUL_VIEW: Duration = Duration::from_millis(250);
+/// How many times a batch is sent again because the mark has changed.
+const STALE_TRIES: usize = 3;
+
+/// The Sentinels or the Cluster: those who would replace a primary.
+#[async_trait]
+pub(super) trait Witness: Sync {
+    /// Succeeds if a majority still takes `primary` for a healthy primary.
+    async fn vouch(&self, primary: &Endpoint) -> Result<(), StoreError>;
+}
+
+/// How a batch has come to a node of a Cluster.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hop {
+    /// By the client's map of slots, or outside a Cluster.
+    Mapped,
+    /// With one key, for which the node may redirect.
+    Alone,
+    /// With one key, after an `ASK`.
+    Asking,
+}
+
+pub(super) struct Primary {
+    pub connection: Connection,
+    shared: Arc<Shared>,
+    view: Mutex<Arc<View>>,
+    /// When the witness was last asked, if it said yes.
+    vouched: Mutex<Option<Instant>>,
+}
+
+impl Primary {
+    pub async fn connect(shared: &Arc<Shared>, endpoint: &Endpoint) -> Result<Arc<Self>, StoreError> {
+        let connection = shared.dialer.connect(endpoint).await?;
+        let view = Mutex::new(Arc::new(View::take(&connection, shared, shared.lease).await?));
+        Ok(Arc::new(Self { connection, shared: shared.clone(), view, vouched: Mutex::default() }))
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.lock().clone()
+    }
+
+    pub async fn review(&self) -> Result<Arc<View>, StoreError> {
+        self.review_for(self.shared.lease).await
+    }
+
+    async fn review_for(&self, lease: Duration) -> Result<Arc<View>, StoreError> {
+        let view = Arc::new(Box::pin(View::take(&self.connection, &self.shared, lease)).await?);
+        *self.view.lock() = view.clone();
+        Ok(view)
+    }
+
+    /// Reviews the mark only if it has changed.
+    pub async fn glance(&self) -> Result<(), StoreError> {
+        let view = self.view();
+        let stored = self.connection.query::<Option<Vec<u8>>>(cmd("GET").arg(&view.helpers.mark[..])).await;
+        if !stored.is_ok_and(|stored| stored.is_some_and(|stored| line_of(&stored) == view.text.as_bytes())) {
+            self.review().await?;
+        }
+        Ok(())
+    }
+
+    pub async fn send(
+        &self,
+        batch: &[&Request],
+        hop: Hop,
+        witness: Option<&dyn Witness>,
+    ) -> Result<Vec<Answer>, StoreError> {
+        let leases = batch.iter().filter(|request| !matches!(request.action, Action::Release { .. }));
+        let lease = leases.map(|request| request.lease).max().unwrap_or_default();
+        if !lease.is_zero() {
+            self.shared.may_hold_for(lease);
+        }
+        let mut view = self.view();
+        let is_doubtful = view.quiet.is_some() || witness.is_some() && view.replicated && !view.replica_answers;
+        let is_over = view.quiet.as_ref().is_some_and(|quiet| quiet.until <= Instant::now());
+        if lease > view.lease || is_over || is_doubtful && view.at.elapsed() > DOUBTFUL_VIEW {
+            view = self.review_for(lease).await?;
+        }
+
+        let endpoint = &self.connection.endpoint;
+        let mut tries = 0..STALE_TRIES;
+        let refusal = loop {
+            if let Some(quiet) = &view.quiet {
+                break quiet.refusal();
+            }
+            match self.call(batch, &view, true, hop, witness).await? {
+                Reply::Answers(answers) => return Ok(answers),
+                Reply::Refused(text) if text.contains("OOM") => break error::refused(endpoint, text),
+                // In a Cluster, the mark may have moved with its slot.
+                Reply::Refused(text) if self.shared.deployment != Deployment::Cluster || tries.is_empty() => {
+                    return Err(error::refused(endpoint, text));
+                }
+                _ if tries.next().is_some() => view = self.review_for(lease).await?,
+                _ => break StoreError::unavailable(format!("other clients keep changing the mark on {endpoint}")),
+            }
+        };
+
+        // Nothing can be granted, but holders go on.
+        let is_acquire = |request: &Request| matches!(request.action, Action::Acquire { .. });
+        let rest: Vec<_> = batch.iter().copied().filter(|request| !is_acquire(request)).collect();
+        let mut answers = Vec::new().into_iter();
+        if !rest.is_empty()
+            && let Reply::Answers(found) = self.call(&rest, &view, false, hop, witness).await?
+        {
+            answers = found.into_iter();
+        }
+        let answer = |request: &&Request| if is_acquire(request) { None } else { answers.next() };
+        Ok(batch.iter().map(answer).map(|answer| answer.unwrap_or_else(|| Answer::Failed(refusal.clone()))).collect())
+    }
+
+    async fn call(
+        &self,
+        batch: &[&Request],
+        view: &View,
+        grants: bool,
+        hop: Hop,
+        witness: Option<&dyn Witness>,
+    ) -> Result<Reply, StoreError> {
+        let (shared, connection) = (&*self.shared, &self.connection);
+        let confirms = shared.needs_confirming(view)
+            && batch.iter().any(|request| !matches!(request.action, Action::Release { .. }));
+        let waits = confirms && view.replicated && (view.replica_answers || witness.is_none());
+        let wait = waits.then(|| self.wait_command(witness.is_some()));
+
+        let call = Call { shared, view, batch, number: shared.next_call(), grants, declares_key: hop != Hop::Mapped };
+        let (reply, acknowledged) =
+            connection.eval_then(&BATCH, hop == Hop::Asking, |command| call.write(command), wait.as_ref()).await?;
+        let mut reply = call
+            .read(&connection.read::<Vec<u8>>(reply)?, &connection.endpoint)
+            .ok_or_else(|| error::garbled(&connection.endpoint))?;
+
+        let wait_refused = matches!(acknowledged, Some(Value::ServerError(_)));
+        let is_yes = |answer: &Answer| matches!(answer, Answer::Granted(_) | Answer::Renewed { .. });
+        if let Reply::Answers(answers) = &mut reply
+            && confirms
+            && !matches!(acknowledged, Some(Value::Int(1..)))
+            && answers.iter().any(is_yes)
+            && let Err(cause) = Box::pin(self.confirm_otherwise(wait_refused, witness)).await
+        {
+            answers.iter_mut().filter(|answer| is_yes(answer)).for_each(|yes| *yes = Answer::Failed(cause.clone()));
+        }
+        Ok(reply)
+    }
+
+    /// It blocks the connection, and the batch behind it must still be answered in time.
+    fn wait_command(&self, has_witness: bool) -> Cmd {
+        let (mut wait, limit) = (cmd("WAIT"), self.shared.request_timeout / 3);
+        wait.arg(1).arg(millis(if has_witness { limit.min(VOUCHED_FOR) } else { limit }));
+        wait
+    }
+
+    /// Asks the witness, since no replica has acknowledged.
+    pub async fn confirm_otherwise(&self, wait_refused: bool, witness: Option<&dyn Witness>) -> Result<(), StoreError> {
+        let endpoint = &self.connection.endpoint;
+        let mut cause = match wait_refused {
+            true => format!("Redis at {endpoint} has replicas, and refuses WAIT"),
+            false => format!("no replica of Redis at {endpoint} has confirmed the lock"),
+        };
+        if let Some(witness) = witness {
+            let view = self.view();
+            if view.replica_answers && view.at.elapsed() > DOUBTFUL_VIEW {
+                // Later batches are spared the wait if the replica is down.
+                self.review().await?;
+            }
+            let asked = Instant::now();
+            if self.vouched.lock().is_some_and(|vouched| asked < vouched + VOUCHED_FOR) {
+                return Ok(());
+            }
+            let Err(doubt) = witness.vouch(endpoint).await else {
+                *self.vouched.lock() = Some(asked);
+                return Ok(());
+            };
+            cause = format!("{cause}, and {doubt}");
+        }
+        Err(StoreError::unavailable(format!(
+            "{cause}, so a failover could give the lock to another; `replica_ack=off` accepts the risk"
+        )))
+    }
+}

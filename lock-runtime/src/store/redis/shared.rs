@@ -1,0 +1,130 @@
+//! What all the connections of one store have in common.
+
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Once,
+        atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
+};
+
+use futures_util::future::{Either, select};
+use lock_core::StoreError;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{
+    bytes::millis, connection::Dialer, endpoint::Endpoint, names::Names, review::Memory, settings::Options, view::View,
+};
+use crate::store::Client;
+
+/// Caps the timeouts that the store derives from the manager's, so that a stalled server is still given up.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How the primaries are found, and who can vouch for one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Deployment {
+    Single,
+    Sentinel,
+    Cluster,
+}
+
+pub(super) struct Shared {
+    pub deployment: Deployment,
+    pub client: Client,
+    pub names: Names,
+    pub dialer: Dialer,
+    /// The manager's default lease.
+    pub lease: Duration,
+    pub request_timeout: Duration,
+    pub replica_ack: bool,
+    pub quiet_period: bool,
+    pub ignore_evictions: bool,
+
+    /// What each primary looked like last, by its Cluster node id. Any other deployment has only the id 0.
+    pub memory: Mutex<BTreeMap<u64, Memory>>,
+    /// Signalled when a primary turns out to have lost data.
+    pub loss: Notify,
+    /// Why the server refuses pushes, if it does.
+    pub no_pushes: Mutex<Option<StoreError>>,
+    pub eviction_warning: Once,
+    listening: AtomicBool,
+    highest: AtomicI64,
+    calls: AtomicU32,
+    born: Instant,
+    /// When the last lease that was asked for ends, in milliseconds from `born`.
+    busy_until: AtomicU64,
+}
+
+impl Shared {
+    pub fn new(deployment: Deployment, options: Options) -> Self {
+        Self {
+            deployment,
+            names: Names { prefix: options.prefix, client: options.client.id },
+            client: options.client,
+            dialer: options.dialer,
+            lease: options.lease,
+            request_timeout: options.request_timeout.min(LONGEST_TIMEOUT),
+            replica_ack: options.replica_ack,
+            quiet_period: options.quiet_period,
+            ignore_evictions: options.ignore_evictions,
+            memory: Mutex::default(),
+            loss: Notify::new(),
+            no_pushes: Mutex::default(),
+            eviction_warning: Once::new(),
+            listening: AtomicBool::new(false),
+            highest: AtomicI64::new(0),
+            calls: AtomicU32::new(0),
+            born: Instant::now(),
+            busy_until: AtomicU64::new(0),
+        }
+    }
+
+    /// The highest sequence that any primary has shown this client. Each new one is higher.
+    pub fn highest(&self) -> i64 {
+        self.highest.load(Relaxed)
+    }
+
+    pub fn saw(&self, sequence: i64) {
+        self.highest.fetch_max(sequence, Relaxed);
+    }
+
+    /// Whether a grant counts only once a replica has it, or a witness has vouched for the primary.
+    pub fn needs_confirming(&self, view: &View) -> bool {
+        self.replica_ack && (view.replicated || self.deployment == Deployment::Sentinel)
+    }
+
+    pub fn next_call(&self) -> u32 {
+        self.calls.fetch_add(1, Relaxed)
+    }
+
+    pub fn is_listening(&self) -> bool {
+        self.listening.load(Relaxed)
+    }
+
+    pub fn set_listening(&self, listening: bool) {
+        self.listening.store(listening, Relaxed);
+    }
+
+    pub fn may_hold_for(&self, lease: Duration) {
+        self.busy_until.fetch_max(millis(self.born.elapsed() + lease), Relaxed);
+    }
+
+    /// Whether this client may hold a lock now.
+    pub fn may_hold(&self) -> bool {
+        millis(self.born.elapsed()) <= self.busy_until.load(Relaxed)
+    }
+}
+
+/// Bounds a request to one of several servers. It uses no runtime's timers, which a test may pause.
+pub(super) async fn within<T>(
+    limit: Duration,
+    endpoint: &Endpoint,
+    request: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    match select(std::pin::pin!(request), futures_timer::Delay::new(limit)).await {
+        Either::Left((outcome, _)) => outcome,
+        Either::Right(_) => Err(StoreError::unavailable(format!("{endpoint} did not answer within {limit:.0?}"))),
+    }
+}

@@ -1,0 +1,221 @@
+//! A connection's view of its primary: the mark as last reviewed, and what follows from it for this client.
+
+use std::time::{Duration, Instant};
+
+use lock_core::StoreError;
+use redis::cmd;
+
+use super::{
+    bytes::{Reader, millis},
+    cluster,
+    connection::Connection,
+    info::Info,
+    mark::{Cause, Mark},
+    names::Helpers,
+    review::{Memory, REPLICA_MEMORY, Reading, Reviewer, Seat, review},
+    script::MARK,
+    shared::{Deployment, Shared},
+};
+
+/// How many times a review starts over because another client changed the mark first.
+const RACES: usize = 8;
+
+pub(super) struct View {
+    pub at: Instant,
+    pub helpers: Helpers,
+    /// The mark's line.
+    pub text: String,
+    /// The longest lease that the mark allows.
+    pub lease: Duration,
+    pub replicated: bool,
+    /// Whether a `WAIT` is likely to be answered.
+    pub replica_answers: bool,
+    /// The count of evicted keys, if each script has to check it.
+    pub evicted: Option<u64>,
+    pub quiet: Option<Quiet>,
+    /// The server's time until which a renewal may put back a grant that is missing.
+    pub reassert_until: u64,
+    /// `None` if the server refuses `INFO`.
+    pub info: Option<Info>,
+}
+
+/// A time in which the primary grants nothing.
+pub(super) struct Quiet {
+    pub until: Instant,
+    /// What happened, and the opt-out.
+    pub cause: String,
+}
+
+impl Quiet {
+    pub fn refusal(&self) -> StoreError {
+        let left = self.until.saturating_duration_since(Instant::now());
+        StoreError::unavailable(format!("no lock is granted for another {left:.1?}: {}", self.cause))
+    }
+}
+
+impl View {
+    /// Reviews the mark, for a client that is about to use `lease`, and rewrites it if need be.
+    pub async fn take(connection: &Connection, shared: &Shared, lease: Duration) -> Result<Self, StoreError> {
+        let (seat, listed_replica) = match shared.deployment {
+            Deployment::Cluster => match cluster::find_seat(connection).await? {
+                (None, replicated) => return Ok(Self::unseated(connection, replicated)),
+                seated => seated,
+            },
+            _ => (None, false),
+        };
+        let helpers = shared.names.helpers(&seat.map(|seat| cluster::tag_for(seat.anchor)).unwrap_or_default());
+        for _ in 0..RACES {
+            let highest = shared.highest();
+            let memories = shared.memory.lock().clone();
+            let (mut reading, found, replica_answers) = read(connection, &helpers, seat).await?;
+            reading.has_replica |= listed_replica;
+            // A promoted replica has a node id of its own, and the slots of the node that it replaced.
+            let has_same_anchor = |it: &&Memory| it.seat.map(|seat| seat.anchor) == seat.map(|seat| seat.anchor);
+            let predecessor = || memories.values().find(has_same_anchor).filter(|_| reading.was_promoted());
+            let memory = memories.get(&seat.map_or(0, |seat| seat.node)).or_else(predecessor).copied();
+
+            let (lease, new_id) = (millis(lease.max(shared.lease)), rand::random_range(1..1 << 40));
+            let mark = review(&reading, &Reviewer { memory, highest, lease, new_id });
+            let text = mark.to_text();
+            if text != found {
+                // The marks that slots have taken along, or that a new anchor has left behind, expire.
+                let ttl = if seat.is_some() { REPLICA_MEMORY } else { 0 };
+                let least = if reading.mark.is_some_and(|old| old.id == mark.id) { 0 } else { reading.now * 1000 };
+                let replace = |call: &mut redis::Cmd| {
+                    call.arg(1).arg(&helpers.mark[..]).arg(&found).arg(&text).arg(highest.max(least as i64)).arg(ttl);
+                };
+                let (_, stored): (u64, Vec<u8>) = connection.eval(&MARK, false, replace).await?;
+                if line_of(&stored) != text.as_bytes() {
+                    continue;
+                }
+            }
+            shared.saw(reading.sequence);
+            let flushes = reading.info.as_ref().map_or(0, |info| info.flushes);
+            let before = shared.memory.lock().insert(mark.node, Memory { mark, seat, flushes });
+            let view = Self { helpers, text, replica_answers, ..Self::of(&mark, reading, connection, shared) };
+            view.report(&mark, before.or(memory).map(|it| it.mark), connection, shared);
+            return Ok(view);
+        }
+        Err(StoreError::unavailable(format!("other clients keep changing the mark on {}", connection.endpoint)))
+    }
+
+    fn of(mark: &Mark, reading: Reading, connection: &Connection, shared: &Shared) -> Self {
+        let heeds_evictions = shared.quiet_period && !shared.ignore_evictions;
+        let lost_until = if shared.quiet_period { mark.quiet_until } else { 0 };
+        let evicted_until = if heeds_evictions { mark.evicted_until } else { 0 };
+        let at = Instant::now();
+        let quiet = lost_until.max(evicted_until).checked_sub(reading.now).map(|left| {
+            let cause = if evicted_until > lost_until { EVICTED.to_owned() } else { explain(mark.cause) };
+            let cause = format!("Redis at {} {cause}", connection.endpoint);
+            Quiet { until: at + Duration::from_millis(left + 1), cause }
+        });
+        Self {
+            at,
+            lease: Duration::from_millis(mark.lease),
+            replicated: mark.replica_seen != 0,
+            evicted: (heeds_evictions && mark.may_evict).then_some(mark.evicted),
+            reassert_until: quiet.as_ref().map_or(0, |_| mark.reassert_until.min(lost_until).max(evicted_until)),
+            quiet,
+            info: reading.info,
+            ..Self::unseated(connection, false)
+        }
+    }
+
+    /// The view of a Cluster's node that has no slot for a mark: its first is moving in, or its last out.
+    fn unseated(connection: &Connection, replicated: bool) -> Self {
+        let at = Instant::now();
+        let cause = format!("Redis at {} owns no slot that is not moving", connection.endpoint);
+        Self {
+            at,
+            helpers: Helpers::default(),
+            text: String::new(),
+            lease: Duration::MAX,
+            replicated,
+            replica_answers: true,
+            evicted: None,
+            quiet: Some(Quiet { until: at + Duration::from_millis(100), cause }),
+            reassert_until: 0,
+            info: Some(Info::default()),
+        }
+    }
+
+    /// Tells the log, and the holders, what is new since the mark `before`.
+    fn report(&self, mark: &Mark, before: Option<Mark>, connection: &Connection, shared: &Shared) {
+        if self.evicted.is_some() {
+            shared.eviction_warning.call_once(|| {
+                tracing::warn!(
+                    target: "lock_runtime",
+                    server = %connection.endpoint,
+                    "Redis may evict locks, and none is granted for a lease after each eviction; \
+                     set `maxmemory-policy noeviction`"
+                );
+            });
+        }
+        let starts_evicting = |before: Mark| mark.evicted_until > before.evicted_until + mark.longest();
+        if before.is_some_and(|before| before.id != mark.id || starts_evicting(before) && self.quiet.is_some()) {
+            shared.loss.notify_one();
+            if let Some(quiet) = &self.quiet {
+                tracing::warn!(target: "lock_runtime", "{}", quiet.refusal());
+            }
+        }
+    }
+}
+
+const EVICTED: &str = "has evicted keys, so locks may be lost and their leases must run out first; \
+    set `maxmemory-policy noeviction`, or accept the risk with `ignore_evictions=true`";
+
+fn explain(cause: Cause) -> String {
+    let event = match cause {
+        Cause::First => "has no trace of earlier locks, as after a first start or a flush",
+        Cause::Emptied => "was flushed, or has restarted empty",
+        Cause::Restart => "has restarted",
+        Cause::Promotion => "has taken over after a failover or restart",
+        Cause::Rollback => "has gone back to older data",
+    };
+    format!("{event}, so locks may be lost and their leases must run out first; `quiet_period=off` accepts the risk")
+}
+
+/// A mark's value without its sequence.
+pub(super) fn line_of(value: &[u8]) -> &[u8] {
+    &value[..value.len().saturating_sub(8)]
+}
+
+/// Also returns the mark's line, and whether a replica answers.
+async fn read(
+    connection: &Connection,
+    helpers: &Helpers,
+    seat: Option<Seat>,
+) -> Result<(Reading, String, bool), StoreError> {
+    // In this order, so that `INFO` is never older than the mark.
+    let (plain, mut statistics) = (cmd("INFO"), cmd("INFO"));
+    let (stored, info, statistics) = tokio::join!(
+        connection.eval::<(u64, Vec<u8>)>(&MARK, false, |call| _ = call.arg(1).arg(&helpers.mark[..])),
+        connection.query_if_allowed::<String>(&plain),
+        async {
+            let Some(_) = seat else { return Ok(None) };
+            connection.query_if_allowed::<String>(statistics.arg("commandstats")).await
+        },
+    );
+    let statistics = statistics?.unwrap_or_default();
+    let info =
+        info?.map(|text| Info::parse(&(text + &statistics), &connection.endpoint, seat.is_some())).transpose()?;
+    let (micros, stored) = stored?;
+    let (has_replica, replica_answers) = match &info {
+        Some(info) => (info.has_replica, info.replica_answers),
+        None => {
+            let answered = connection.query_if_allowed(cmd("WAIT").arg(1).arg(20)).await?.is_some_and(|n: u32| n > 0);
+            (answered, answered)
+        }
+    };
+
+    let line = String::from_utf8_lossy(line_of(&stored)).into_owned();
+    let (mark, sequence) = (Mark::parse(&line), Reader(&stored[line_of(&stored).len()..]).sequence());
+    if !stored.is_empty() && (mark.is_none() || sequence.is_none()) {
+        let endpoint = &connection.endpoint;
+        return Err(StoreError::setting(format!(
+            "the locks under this prefix on {endpoint} are in a later release's format; upgrade, or use another prefix"
+        )));
+    }
+    let reading = Reading { now: micros / 1000, mark, sequence: sequence.unwrap_or(0), info, has_replica, seat };
+    Ok((reading, line, replica_answers))
+}

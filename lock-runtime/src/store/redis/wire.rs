@@ -1,0 +1,162 @@
+//! A batch as the arguments of one script call, and its reply as answers. `batch.lua` is the other side.
+
+use std::{ops::Range, time::Duration};
+
+use ahash::AHashSet;
+use lock_core::StoreError;
+use redis::Cmd;
+
+use super::{
+    bytes::{Reader, millis, permit, put},
+    endpoint::Endpoint,
+    error,
+    record::{write_field, write_terms},
+    shared::{Deployment, Shared},
+    view::View,
+};
+use crate::store::{Action, Answer, Grant, Request, TOKENS_PER_GRANT};
+
+/// How often to ask when no push will come, in milliseconds.
+const FAST_POLL: Range<u64> = 10..30;
+/// The manager asks again within this time by itself.
+const SLOW_POLL: Duration = Duration::from_millis(400);
+
+/// One script call.
+pub(super) struct Call<'a> {
+    pub shared: &'a Shared,
+    pub view: &'a View,
+    pub batch: &'a [&'a Request],
+    /// Comes back in the reply.
+    pub number: u32,
+    /// Whether the script checks the mark and may grant. If not, the batch has no `Acquire`.
+    pub grants: bool,
+    /// In a Cluster: the batch is about one key, and the server is to say where that is.
+    pub declares_key: bool,
+}
+
+/// What a script call came to.
+pub(super) enum Reply {
+    Answers(Vec<Answer>),
+    /// The mark is not the one in the view. Some releases may have been done.
+    Stale,
+    /// The mark could not be written. Some releases may have been done.
+    Refused(String),
+}
+
+fn is_plain_release(request: &Request) -> bool {
+    request.action == Action::Release { in_doubt: false } && request.keep.is_zero()
+}
+
+fn time_to_live(request: &Request) -> Duration {
+    request.lease.max(request.keep)
+}
+
+/// Whether all are acquisitions of distinct keys, with one time to live.
+fn is_plain(requests: &[&Request]) -> bool {
+    let Some(ttl) = requests.first().map(|first| time_to_live(first)) else { return false };
+    requests.iter().all(|request| matches!(request.action, Action::Acquire { .. }) && time_to_live(request) == ttl)
+        && (requests.len() == 1
+            || requests.iter().map(|request| &*request.key).collect::<AHashSet<_>>().len() == requests.len())
+}
+
+impl Call<'_> {
+    pub fn write(&self, command: &mut Cmd) {
+        let Self { shared, view, batch, .. } = *self;
+        let releases = batch.iter().take_while(|request| is_plain_release(request)).count();
+        let rest = &batch[releases..];
+        let (plain, cluster) = (is_plain(rest), shared.deployment == Deployment::Cluster);
+        let write_keys = |command: &mut Cmd| {
+            batch.iter().for_each(|request| shared.names.write_lock(&request.key, command));
+            command.arg(&view.helpers.spent[..]).arg(&view.helpers.mark[..]);
+        };
+        match (cluster, self.declares_key) {
+            (false, _) => write_keys(command.arg(batch.len() + 2)),
+            (true, true) => shared.names.write_lock(&batch[0].key, command.arg(1)),
+            (true, false) => _ = command.arg(0),
+        }
+
+        let bytes = &mut Vec::with_capacity(160);
+        put(bytes, 4, self.number.into());
+        put(bytes, 2, batch.len() as u64);
+        put(bytes, 2, releases as u64);
+        bytes.extend([plain, cluster, shared.names.prefix.is_empty(), view.replicated].map(u8::from));
+        // All ones is -1.
+        put(bytes, 8, view.evicted.unwrap_or(u64::MAX));
+        put(bytes, 8, shared.highest() as u64);
+        put(bytes, 6, view.reassert_until);
+        bytes.extend(rest.iter().map(|request| match request.action {
+            Action::Acquire { .. } => 1,
+            Action::Renew { .. } => 2,
+            Action::Release { in_doubt } => 3 + u8::from(in_doubt),
+        }));
+        command.arg(&bytes[..]).arg(if self.grants { &view.text[..] } else { "" });
+        command.arg(rest.first().map_or(0, |request| millis(time_to_live(request))));
+
+        for request in batch {
+            bytes.clear();
+            write_field(request.claim, bytes);
+            command.arg(&bytes[..]);
+        }
+        for request in rest {
+            bytes.clear();
+            if let Action::Renew { token, permit, held_for } = request.action {
+                put(bytes, 8, (token / TOKENS_PER_GRANT) as u64);
+                put(bytes, 2, permit.unwrap_or(0).into());
+                put(bytes, 6, millis(held_for));
+            }
+            write_terms(request, &shared.client, bytes);
+            command.arg(&bytes[..]);
+        }
+        if cluster {
+            write_keys(command);
+        }
+    }
+
+    /// `None` if the reply is not to this call.
+    pub fn read(&self, reply: &[u8], from: &Endpoint) -> Option<Reply> {
+        let mut reply = Reader(reply);
+        if reply.number(4)? != u64::from(self.number) {
+            return None;
+        }
+        let granted = |request: &Request, sequence, index| {
+            Answer::Granted(Grant::new(sequence, permit(request.mode, index), Some(request.lease)))
+        };
+        let mut highest = reply.sequence()?;
+        let yes = |request: &&Request| match request.action {
+            Action::Acquire { .. } => granted(request, highest, 0),
+            Action::Renew { .. } => Answer::Renewed { valid_for: Some(request.lease) },
+            Action::Release { .. } => Answer::Released,
+        };
+        let mut answers: Vec<_> = self.batch.iter().map(yes).collect();
+
+        let soon = || Some(Duration::from_millis(rand::random_range(FAST_POLL)));
+        while !reply.0.is_empty() {
+            let (position, code) = (reply.number(2)? as usize, reply.number(1)? as u8);
+            let (value, index, text) = (reply.sequence()?, reply.number(2)?, reply.text()?);
+            let Some(position) = position.checked_sub(1) else {
+                return Some(if code == b'S' { Reply::Stale } else { Reply::Refused(text.into_owned()) });
+            };
+            let request = self.batch.get(position)?;
+            answers[position] = match (code, request.mode) {
+                (b'G', _) => {
+                    highest = highest.max(value);
+                    granted(request, value, index)
+                }
+                (b'Q', _) if self.shared.is_listening() => {
+                    let first_end = Duration::from_millis(value as u64 + 2);
+                    Answer::Queued { retry_after: (first_end < SLOW_POLL).then_some(first_end) }
+                }
+                (b'Q' | b'F', _) => Answer::Queued { retry_after: soon() },
+                (b'X', _) => Answer::Gone,
+                (b'R', _) => Answer::Revoked,
+                (b'C', lock_core::Mode::Permits(asked)) => {
+                    Answer::Failed(StoreError::permits_differ(asked, value as u32))
+                }
+                (b'E', _) => Answer::Failed(error::refused(from, text)),
+                _ => return None,
+            };
+        }
+        self.shared.saw(highest);
+        Some(Reply::Answers(answers))
+    }
+}
