@@ -98,14 +98,17 @@ fn under(lock: &Lock, uses: &Uses, function: &Function, preamble: &TokenStream, 
         false => quote_spanned!(span=> let #name = __held;),
     });
 
-    // As the `else` of a branch that is never taken, the user's code may diverge without making ours unreachable,
-    // and its temporaries are dropped before the arguments, as in a bare function.
+    // The body and `on_busy` are each the `else` of a branch that is never taken. There they may diverge without
+    // making our code unreachable, and their temporaries are dropped before the arguments, as in a bare function.
+    let never = quote_spanned!(span=> if false { __output.value() });
+    // Clippy looks only into a block that seems to be the user's.
+    let body = quote_spanned!(function.body.span()=> async move { #preamble #bind #pin #never else #block });
     let on_busy = lock.choices.on_busy.as_ref().map(|value| {
         let arguments = arguments::take_mentioned(function, &uses.when_busy);
         quote_spanned! {span=>
             ::core::result::Result::Err(#krate::LockError::Busy { .. }) => {
                 #arguments
-                return #pin else { #value };
+                return #never else { #value };
             }
         }
     });
@@ -118,7 +121,7 @@ fn under(lock: &Lock, uses: &Uses, function: &Function, preamble: &TokenStream, 
         let __error = match #private::enter(__lock).await {
             ::core::result::Result::Ok(__guard) => {
                 #keep
-                match #private::run(__guard, async move { #preamble #bind #pin else #block }).await {
+                match #private::run(__guard, #body).await {
                     ::core::result::Result::Ok(__value) => return __value,
                     ::core::result::Result::Err(__error) => __error,
                 }
@@ -133,9 +136,7 @@ fn under(lock: &Lock, uses: &Uses, function: &Function, preamble: &TokenStream, 
 /// A `return` that never runs. It gives an async block the function's return type before the body is checked,
 /// so that `return`, `?` and coercions infer as they do in the bare function.
 fn pin_output(function: &Function) -> TokenStream {
-    quote_spanned! {output_span(function)=>
-        if let ::core::option::Option::Some(__value) = __output.none() { return __value; }
-    }
+    quote_spanned!(output_span(function)=> if false { return __output.value(); })
 }
 
 /// Where errors about the return type point.

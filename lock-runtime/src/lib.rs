@@ -6,6 +6,7 @@ mod acquire;
 mod builder;
 mod call;
 mod engine;
+mod expansion;
 mod guard;
 mod held;
 mod holder;
@@ -38,3 +39,7 @@ pub use self::{
     manager::{AlreadyInstalled, LockManager},
     store::{Credentials, Health, HealthState, HolderInfo, LockInfo, Warning},
 };
+/// Runs an async function under a distributed lock.
+///
+#[doc = include_str!("attribute.md")]
+pub use lock_macros::distributed_lock;

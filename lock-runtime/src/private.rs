@@ -2,6 +2,7 @@
 
 use crate::{Guard, Held, Holding, Lock, LockManager, acquire::Acquire, run::Run, store::Origin};
 pub use crate::{
+    expansion::{Output, PeelNothing, PeelPointer, Peeled, displayed, elements},
     keys::{Key, Keys},
     telemetry::Site,
 };

@@ -114,7 +114,9 @@ fn mark_used(parameter: &Parameter, binding: &PatIdent, may_change: bool) -> Tok
 }
 
 fn allow_underscore(name: &syn::Ident) -> Option<TokenStream> {
-    name.to_string().starts_with('_').then(|| quote!(#[allow(clippy::used_underscore_binding)]))
+    name.to_string()
+        .starts_with('_')
+        .then(|| quote!(#[allow(clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]))
 }
 
 /// The parameter's attributes that have one of these names.

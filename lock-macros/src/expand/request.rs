@@ -27,10 +27,15 @@ pub fn build(lock: &Lock, uses: &Uses, function: &Function) -> TokenStream {
     let label = lock.keys.label().map_or_else(|| path.clone(), ToTokens::into_token_stream);
     let site = quote!({ static SITE: #private::Site = #private::Site::new(#label, #path); &SITE });
 
-    let manager = lock.choices.manager.as_ref().map_or(quote!(::core::option::Option::None), |manager| {
-        let (at, manager) = (span.located_at(manager.span()), arguments::with_lent_names(manager, function));
-        quote_spanned!(at=> ::core::option::Option::Some(&(#manager)))
-    });
+    let (borrow, manager) = match &lock.choices.manager {
+        Some(value) => {
+            let (at, krate) = (span.located_at(value.span()), krate(lock, span));
+            let value = arguments::with_lent_names(value, function);
+            let borrow = quote_spanned!(at=> let __manager: &#krate::LockManager = &(#value););
+            (borrow, quote_spanned!(span=> ::core::option::Option::Some(__manager)))
+        }
+        None => (TokenStream::new(), quote!(::core::option::Option::None)),
+    };
     let settings = lock.choices.settings.iter().map(|(name, value)| {
         let (method, value) = (Ident::new(&name.to_string(), span), setting(value, lock, function));
         quote!(.#method(#value))
@@ -44,7 +49,7 @@ pub fn build(lock: &Lock, uses: &Uses, function: &Function) -> TokenStream {
         let key = render(&lock.keys.sources[0], quote!(#private::Key::new));
         (quote_spanned!(span=> let __keys = #key;), quote!(one))
     };
-    quote_spanned!(span=> { #lent #keys #private::#constructor(#site, #manager, __keys) #(#settings)* })
+    quote_spanned!(span=> { #lent #keys #borrow #private::#constructor(#site, #manager, __keys) #(#settings)* })
 }
 
 fn setting(value: &Setting, lock: &Lock, function: &Function) -> TokenStream {
@@ -139,6 +144,11 @@ fn elements(value: &TokenStream, steps: &[Step], span: Span, lock: &Lock) -> Tok
     let private = private(lock, span);
     match steps.last() {
         Some(Step::Method(_)) => quote_spanned!(span=> #private::elements(#value)),
-        _ => quote_spanned!(span=> { use #private::Collection as _; #value.borrow_key_elements() }),
+        _ => quote_spanned! {span=>
+            #private::elements({
+                use #private::{PeelNothing as _, PeelPointer as _};
+                #private::Peeled(&#value).peel().peel().peel().peel().0
+            })
+        },
     }
 }
