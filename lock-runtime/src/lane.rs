@@ -67,12 +67,13 @@ impl Future for Lane {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let Self { engine, id, route } = self.get_mut();
         let Some(backend) = &engine.backend else { return Poll::Ready(()) };
-        // A store that answers without waiting must still let the callers run.
-        for _ in 0..4 {
+        // A store that answers without waiting must still let the callers run. The last round launches
+        // nothing: a flight left unpolled on a runtime that then blocks would start long after its time.
+        for rounds_left in (0..5).rev() {
             let mut landed = route.land(cx, engine, backend.request_timeout);
             let launched = engine.lane_step(*id, |table| {
                 landed.iter_mut().for_each(|(flight, answers)| route.report(table, flight, answers));
-                route.launch(table, backend, cx)
+                rounds_left == 0 || route.launch(table, backend, cx)
             });
             match launched {
                 None => return Poll::Ready(()),
