@@ -5,8 +5,10 @@ mod consensus;
 mod file;
 mod harness;
 mod memory;
+mod own_store;
 #[cfg(feature = "redis")]
 mod redis;
+mod settings;
 // The groups for stores with a server go unused when none is tested.
 #[cfg_attr(not(feature = "redis"), allow(dead_code, unused_imports, unused_macros))]
 mod suite;

@@ -1,5 +1,7 @@
 //! Redis. The conformance suite here runs on a single server.
 
+mod single;
+
 use lock_tests::Redis;
 
 use crate::suite::{Fixture, conformance};

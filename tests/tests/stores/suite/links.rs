@@ -24,7 +24,7 @@ cases! { links:
     closed_port_and_mute_server_are_unavailable_near_the_deadline,
     call_after_an_idle_connection_was_closed_succeeds,
     lazy_manager_waits_through_an_outage,
-    shutdown_returns_though_the_store_is_down,
+    shutdown_waits_one_lease_at_most_for_a_store_that_is_down,
 }
 
 /// Runs `case` for each of a call's first requests.
@@ -251,10 +251,10 @@ pub async fn lazy_manager_waits_through_an_outage(t: &Test<'_>) {
     eventually("it is ready", async || manager.health().await.is_ready()).await;
 }
 
-pub async fn shutdown_returns_though_the_store_is_down(t: &Test<'_>) {
-    let (manager, proxy) = t.proxied(|builder| builder).await;
+pub async fn shutdown_waits_one_lease_at_most_for_a_store_that_is_down(t: &Test<'_>) {
+    let (manager, proxy) = t.proxied(|builder| builder.lease(t.lease)).await;
     let holder = Holder::enter(manager.lock("k")).await;
     proxy.silence();
-    promptly(manager.shutdown(ms(100))).await;
+    timeout(t.lease + PROMPTLY, manager.shutdown(ONCE)).await.unwrap();
     assert_eq!(holder.loss().await, LossReason::Shutdown);
 }

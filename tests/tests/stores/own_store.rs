@@ -1,0 +1,176 @@
+//! A store of the user's own, which also shows what the manager asks of any store.
+
+use std::collections::HashMap;
+
+use lock_runtime::{
+    Builder, Health, LockInfo, StoreError,
+    store::{Action, Answer, ClaimId, Grant, Link, Page, Profile, Request, Store, async_trait},
+};
+use parking_lot::Mutex;
+
+use crate::suite::tools::*;
+
+type Fault = fn(&mut Vec<Answer>);
+
+/// Exclusive locks in a map, with no line and no pushes.
+#[derive(Clone, Default)]
+struct Map(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    grants: HashMap<Arc<str>, (ClaimId, Grant)>,
+    sequence: i64,
+    log: Vec<Action>,
+    /// Spoils the next batch's answers.
+    fault: Option<Fault>,
+}
+
+impl State {
+    fn answer(&mut self, request: &Request) -> Answer {
+        self.log.push(request.action);
+        let (key, valid_for) = (request.key.clone(), Some(request.lease));
+        let mine = self.grants.get(&key).map(|(claim, _)| *claim == request.claim);
+        match (request.action, mine) {
+            (Action::Acquire { .. }, _) if request.mode != Mode::Write => {
+                Answer::Failed(StoreError::unsupported("the map has no shared modes"))
+            }
+            (Action::Acquire { .. }, Some(false)) => Answer::Queued { retry_after: None },
+            (Action::Acquire { .. }, _) => {
+                self.sequence += 1;
+                let grant = Grant::new(self.sequence, None, valid_for);
+                Answer::Granted(self.grants.entry(key).or_insert((request.claim, grant)).1.clone())
+            }
+            (Action::Renew { .. }, Some(true)) => Answer::Renewed { valid_for },
+            (Action::Renew { .. }, _) => Answer::Gone,
+            (Action::Release { .. }, _) => {
+                self.grants.retain(|_, (claim, _)| *claim != request.claim);
+                Answer::Released
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Store for Map {
+    fn profile(&self) -> Profile {
+        Profile::new(format!("map at {:p}", self.0))
+    }
+
+    async fn open(self: Arc<Self>) -> Result<Box<dyn Link>, StoreError> {
+        Ok(Box::new(Self::clone(&self)))
+    }
+
+    async fn inspect(&self, _: &str) -> Result<Option<LockInfo>, StoreError> {
+        panic!("the store has a bug")
+    }
+
+    async fn list(&self, _: &str, _: Option<String>) -> Result<Page, StoreError> {
+        Err(StoreError::unsupported("the map cannot list"))
+    }
+
+    async fn revoke(&self, _: &str, _: Option<i64>) -> Result<usize, StoreError> {
+        Err(StoreError::unsupported("the map cannot revoke"))
+    }
+
+    async fn health(&self) -> Result<Health, StoreError> {
+        Ok(Health::default())
+    }
+}
+
+#[async_trait]
+impl Link for Map {
+    async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
+        let mut state = self.0.lock();
+        let mut answers = batch.iter().map(|request| state.answer(request)).collect();
+        if let Some(fault) = state.fault.take() {
+            fault(&mut answers);
+        }
+        Ok(answers)
+    }
+}
+
+impl Map {
+    fn manager(&self) -> LockManager {
+        let builder = Builder::from_store(self.clone());
+        builder.wait(LONG_LEASE).lease(LONG_LEASE).request_timeout(PROMPTLY).connect_lazy().unwrap()
+    }
+
+    fn requests(&self) -> usize {
+        self.0.lock().log.len()
+    }
+}
+
+#[tokio::test]
+async fn own_store_excludes_and_passes_on_its_refusals() {
+    let (map, room) = (Map::default(), Room::default());
+    let managers = [LockManager::from_store(map.clone()), map.manager()];
+    run_all((0..20).map(|call| managers[call % 2].lock("k").wait(PROMPTLY).run(room.visit(ms(1))))).await;
+    assert_eq!(room.most(), 1);
+    assert_rising(&room.tokens());
+
+    let refusal = promptly(managers[1].lock("k").mode(Mode::Read).run(never_runs())).await;
+    assert_matches!(&refusal, Err(LockError::Unsupported { reason, .. }) if reason.contains("no shared modes"));
+    assert_matches!(managers[1].force_release("k").await, Err(LockError::Unsupported { .. }));
+}
+
+#[tokio::test]
+async fn re_entry_asks_nothing_of_the_store() {
+    let map = Map::default();
+    let manager = map.manager();
+    let body = async {
+        for _ in 0..1000 {
+            manager.lock("k").run(async {}).await.unwrap();
+        }
+        assert_eq!(map.requests(), 1);
+    };
+    manager.lock("k").run(body).await.unwrap();
+}
+
+#[tokio::test]
+async fn ten_thousand_waiters_ask_no_more_than_one() {
+    let map = Map::default();
+    let (manager, holder, start) = (map.manager(), Holder::enter(map.manager().lock("k")).await, Instant::now());
+    let waiters: Vec<_> = (0..10_000).map(|_| spawn(manager.lock("k").run(never_runs()))).collect();
+    sleep(ms(1000)).await;
+    let (requests, polls) = (map.requests(), start.elapsed().as_millis() as usize / 250);
+    assert!((2..=polls + 2).contains(&requests), "{requests} requests in {polls} periods of the slow poll");
+    drop((waiters, holder));
+}
+
+#[tokio::test]
+async fn nothing_is_renewed_after_a_release() {
+    let map = Map::default();
+    let renewed = async || map.0.lock().log.iter().any(|action| matches!(action, Action::Renew { .. }));
+    let manager = map.manager();
+    manager.lock("k").lease(ms(1500)).run(eventually("the lease is renewed", renewed)).await.unwrap();
+    sleep(ms(1500)).await;
+    let log = map.0.lock().log.clone();
+    let release = log.iter().position(|action| matches!(action, Action::Release { .. }));
+    assert_eq!(release, Some(log.len() - 1), "{log:?}");
+}
+
+#[tokio::test]
+async fn bug_in_a_store_neither_stops_renewal_nor_strands_a_call() {
+    let map = Map::default();
+    let manager = map.manager();
+    let holder = Holder::enter(manager.lock("held").lease(ms(1500))).await;
+    assert_matches!(manager.inspect("k").await, Err(LockError::Unavailable { .. }));
+
+    let faults: [Fault; 3] = [|_| panic!("the store has a bug"), Vec::clear, |answers| answers.fill(Answer::Released)];
+    for fault in faults {
+        map.0.lock().fault = Some(fault);
+        assert_enters(manager.lock("k")).await;
+    }
+    sleep(ms(2000)).await;
+    holder.finish().await;
+    eventually("every key is free", async || map.0.lock().grants.is_empty()).await;
+}
+
+#[tokio::test]
+async fn dropped_manager_lets_go_of_its_store() {
+    let map = Map::default();
+    let guard = map.manager().lock("k").acquire().await.unwrap();
+    drop(guard);
+    eventually("the keeper has ended", async || Arc::strong_count(&map.0) == 1).await;
+    assert!(map.0.lock().grants.is_empty());
+}
