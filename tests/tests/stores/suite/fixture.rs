@@ -126,6 +126,17 @@ impl<'a> Test<'a> {
         (manager, proxy)
     }
 
+    /// The store's URL with this case's prefix and patience, for a program that takes nothing else.
+    pub fn url(&self) -> String {
+        let Self { fixture: Fixture { url, .. }, prefix, .. } = self;
+        let separator = if url.contains('?') { '&' } else { '?' };
+        format!(
+            "{url}{separator}prefix={prefix}&lease={}s&request_timeout={}s",
+            LONG_LEASE.as_secs(),
+            PATIENCE.as_secs()
+        )
+    }
+
     /// Another process, with the short lease.
     pub async fn worker(&self) -> Worker {
         Worker::start(&self.fixture.url, &self.prefix, self.lease).await

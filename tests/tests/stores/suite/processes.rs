@@ -1,6 +1,8 @@
 //! Real processes, some of which are killed.
 
-use lock_tests::Scratch;
+use std::process::{Command, Stdio};
+
+use lock_tests::{Process, Scratch};
 
 use super::{Test, tools::*};
 
@@ -14,6 +16,7 @@ cases! { processes:
     job_that_five_processes_start_together_runs_once,
     min_hold_outlasts_a_kill,
     force_release_reaches_another_process,
+    flash_sale_sells_exactly_its_hundred_phones,
 }
 
 /// What a busy machine and a store's own clock ticks may add to a lease.
@@ -124,4 +127,16 @@ pub async fn force_release_reaches_another_process(t: &Test<'_>) {
     assert_eq!(manager.force_release("k").await.unwrap(), 1);
     assert_eq!(worker.outcome().await, "lost");
     assert_enters(manager.lock("k")).await;
+}
+
+pub async fn flash_sale_sells_exactly_its_hundred_phones(t: &Test<'_>) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_sale"));
+    let mut sale = Process::spawn(command.args(["--buyers=1000", "--store", &t.url()]).stdout(Stdio::piped())).unwrap();
+    let output = sale.child().stdout.take().unwrap();
+    let table = tokio::task::spawn_blocking(|| std::io::read_to_string(output)).await.unwrap().unwrap();
+    assert!(sale.child().wait().unwrap().success(), "{table}");
+
+    let row = table.lines().find_map(|line| line.strip_prefix("phones sold")).expect(&table);
+    let sold: Vec<u32> = row.split_whitespace().map(|count| count.parse().unwrap()).collect();
+    assert!(matches!(sold[..], [unlocked, 100] if unlocked > 100), "{table}");
 }
