@@ -94,9 +94,9 @@ impl Waiting {
         let wait = options.wait.unwrap_or(if options.min_hold.is_some() { Duration::ZERO } else { defaults.wait });
         let call = Arc::new(Call::new(Terms {
             mode: options.resolved_mode(),
-            lease: options.lease.unwrap_or(defaults.lease),
-            min_hold: options.min_hold.unwrap_or_default(),
-            max_hold: options.max_hold.unwrap_or(defaults.max_hold),
+            lease: options.lease.unwrap_or(defaults.lease).into(),
+            min_hold: options.min_hold.unwrap_or_default().into(),
+            max_hold: options.max_hold.unwrap_or(defaults.max_hold).into(),
             fair: options.fair,
             on_lost: options.on_lost,
             guard,

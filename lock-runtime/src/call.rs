@@ -15,15 +15,31 @@ use smallvec::SmallVec;
 
 use crate::{store::Origin, telemetry::Site};
 
+/// A duration in half the room, since every held lock has three. It saturates as a [`Moment`] does.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Nanos(Moment);
+
+impl Nanos {
+    pub fn get(self) -> Duration {
+        self.0 - Moment::START
+    }
+}
+
+impl From<Duration> for Nanos {
+    fn from(span: Duration) -> Self {
+        Self(Moment::START + span)
+    }
+}
+
 /// A call's options, with its manager's defaults filled in.
 #[derive(Clone, Copy)]
 pub(crate) struct Terms {
     pub mode: Mode,
-    pub lease: Duration,
+    pub lease: Nanos,
     /// Zero for none.
-    pub min_hold: Duration,
-    /// `Duration::MAX` for none.
-    pub max_hold: Duration,
+    pub min_hold: Nanos,
+    /// The longest that there is, for none.
+    pub max_hold: Nanos,
     pub fair: bool,
     pub on_lost: OnLost,
     /// Whether the user gets a guard, and not a body that is run.
@@ -37,7 +53,7 @@ pub(crate) struct Terms {
 impl Terms {
     /// Whether a claim made on these terms can serve a call on the others.
     pub fn can_hand_to(&self, next: &Self) -> bool {
-        let plain = |terms: &Self| terms.mode == Mode::Write && !terms.fair && terms.min_hold.is_zero();
+        let plain = |terms: &Self| terms.mode == Mode::Write && !terms.fair && terms.min_hold.get().is_zero();
         plain(self) && plain(next) && self.lease == next.lease
     }
 }

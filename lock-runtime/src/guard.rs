@@ -44,8 +44,8 @@ pub struct Guard<H = Held> {
 impl<H: Holding> Guard<H> {
     pub(crate) fn new(frame: Arc<Frame>, written: &[Arc<str>], waited: Duration) -> Self {
         // The owner comes first, so that the keys are freed even if a recorder panics.
-        let mut owner = Owner { frame, span: Span::none() };
-        owner.span = telemetry::entered(&owner.frame, waited);
+        let mut owner = Owner { frame, span: None };
+        owner.span = Some(telemetry::entered(&owner.frame, waited)).filter(|span| !span.is_none()).map(Box::new);
         Self { held: H::new(&owner.frame, written), owner }
     }
 
@@ -81,7 +81,8 @@ impl<H: fmt::Debug> fmt::Debug for Guard<H> {
 /// Frees a call's keys, once: on `release` or on drop.
 pub(crate) struct Owner {
     pub frame: Arc<Frame>,
-    span: Span,
+    /// Boxed, since it is large and mostly disabled.
+    span: Option<Box<Span>>,
 }
 
 impl Owner {

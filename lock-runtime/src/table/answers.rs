@@ -111,10 +111,10 @@ impl Table {
         };
         // An offer's short term must leave ample time to renew it, and it does not cover a `min_hold`.
         let young = grant.valid_for.is_none_or(|length| self.now < Term::new(claim.sent_at, length).renew_at());
-        if attempt != claim.attempts || !young || !claim.call.terms.min_hold.is_zero() {
+        if attempt != claim.attempts || !young || !claim.call.terms.min_hold.get().is_zero() {
             return self.nudge(id);
         }
-        let short = grant.valid_for.is_some_and(|length| length < claim.call.terms.lease);
+        let short = grant.valid_for.is_some_and(|length| length < claim.call.terms.lease.get());
         self.granted(id, claim.sent_at, grant);
         if short && self.claims.contains_key(&id) {
             self.follow_up(id);

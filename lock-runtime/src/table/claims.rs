@@ -105,7 +105,7 @@ impl Claim {
 
     /// The term that renewals are timed by. A grant that cannot lapse is renewed to learn of a revocation.
     pub fn schedule(&self) -> Term {
-        self.term().unwrap_or(Term::new(self.heard_at, self.call.terms.lease))
+        self.term().unwrap_or(Term::new(self.heard_at, self.call.terms.lease.get()))
     }
 }
 
@@ -210,7 +210,7 @@ impl Table {
             return self.remove_claim(id);
         }
         let terms = &claim.call.terms;
-        let lapsed_at = (claim.sent_at + timeout + terms.lease.max(terms.min_hold)).max(self.now + timeout);
+        let lapsed_at = (claim.sent_at + timeout + terms.lease.get().max(terms.min_hold.get())).max(self.now + timeout);
         let give_up_at = if lapses { lapsed_at } else { Moment::NEVER };
         claim.stage = Stage::Releasing { keep_until, give_up_at, overdue: false, waker: None };
         (claim.posted, claim.failures) = (None, 0);
@@ -272,16 +272,16 @@ impl Table {
             Stage::Asking { shadowed, .. } => {
                 *shadowed = !entry.releases.all_precede(self.lane);
                 let again = Duration::from_millis(SLOW_POLL.end);
-                (Action::Acquire { attempt: claim.attempts + 1 }, terms.min_hold, Some(again))
+                (Action::Acquire { attempt: claim.attempts + 1 }, terms.min_hold.get(), Some(again))
             }
             Stage::Held(tenure) => {
                 let ticket = &self.tickets[&claim.owner];
                 let (held_for, keep) = match ticket.state {
-                    State::Offered => (Duration::ZERO, terms.min_hold),
+                    State::Offered => (Duration::ZERO, terms.min_hold.get()),
                     _ => (self.now - ticket.since, ticket.keep_until - self.now),
                 };
                 tenure.outdated = false;
-                if held_for >= terms.lease * LONG_HOLD && !std::mem::replace(&mut tenure.reported_long, true) {
+                if held_for >= terms.lease.get() * LONG_HOLD && !std::mem::replace(&mut tenure.reported_long, true) {
                     self.effects.events.push(Event::LongHold(claim.call.clone(), entry.key.clone(), held_for));
                 }
                 (Action::Renew { token: ticket.token, permit: ticket.permit, held_for }, keep, Some(retry_after))
@@ -295,7 +295,7 @@ impl Table {
             key: entry.key.clone(),
             claim: ClaimId { client, serial: id },
             mode: terms.mode,
-            lease: terms.lease,
+            lease: terms.lease.get(),
             keep,
             fair: terms.fair,
             origin: terms.origin,

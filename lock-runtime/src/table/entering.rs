@@ -260,9 +260,9 @@ impl Table {
             let ticket = self.tickets.at(slot.ticket);
             (ticket.state, ticket.since, ticket.waker) = (State::Holding, self.now, None);
             (slot.token, slot.permit) = (ticket.token, ticket.permit);
-            self.timers.set(&mut ticket.timer, Due::Ticket(slot.ticket), self.now + terms.max_hold);
-            if !terms.min_hold.is_zero() {
-                self.keep(slot.ticket, self.now + terms.min_hold);
+            self.timers.set(&mut ticket.timer, Due::Ticket(slot.ticket), self.now + terms.max_hold.get());
+            if !terms.min_hold.get().is_zero() {
+                self.keep(slot.ticket, self.now + terms.min_hold.get());
             }
             safe_until = safe_until.min(self.safe_until(slot.ticket));
         }

@@ -32,7 +32,7 @@ impl Table {
     pub(super) fn safe_until(&self, id: Id) -> Moment {
         let ends = self.enclosing(id).map(|(_, ticket)| {
             let lost_at = ticket.claim.map_or(Moment::NEVER, |claim| self.claims[&claim].lost_at());
-            lost_at.min(ticket.since + ticket.call.terms.max_hold)
+            lost_at.min(ticket.since + ticket.call.terms.max_hold.get())
         });
         ends.min().unwrap_or(Moment::NEVER)
     }
@@ -56,7 +56,8 @@ impl Table {
     /// Takes the key from a holding ticket.
     pub(super) fn lose_now(&mut self, id: Id, reason: LossReason) {
         let ticket = &self.tickets[&id];
-        let mut loss = Loss { reason, source: None, stop_at: self.now, free_at: self.now + ticket.call.terms.lease };
+        let mut loss =
+            Loss { reason, source: None, stop_at: self.now, free_at: self.now + ticket.call.terms.lease.get() };
         if let Some(claim_id) = ticket.claim {
             let claim = self.claims.at(claim_id);
             if let Some(term) = claim.term() {

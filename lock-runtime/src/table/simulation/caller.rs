@@ -95,9 +95,9 @@ impl World {
         let troubled = self.weather != Weather::Fair;
         let call = Arc::new(Call::new(Terms {
             mode,
-            lease: Duration::from_millis(if rng.random_bool(0.8) { 1500 } else { 400 }),
-            min_hold: if mode != Mode::Read && rng.random_bool(0.05) { MIN_HOLD } else { Duration::ZERO },
-            max_hold: if troubled && rng.random_bool(0.1) { millis(rng, 300) } else { Duration::MAX },
+            lease: Duration::from_millis(if rng.random_bool(0.8) { 1500 } else { 400 }).into(),
+            min_hold: if mode != Mode::Read && rng.random_bool(0.05) { MIN_HOLD } else { Duration::ZERO }.into(),
+            max_hold: if troubled && rng.random_bool(0.1) { millis(rng, 300) } else { Duration::MAX }.into(),
             fair: rng.random_bool(0.15),
             on_lost: OnLost::Cancel,
             guard: false,
