@@ -18,6 +18,7 @@ cases! { exits:
     runtime_that_ends_releases_what_its_tasks_held,
     manager_outlives_the_runtime_that_connected_it,
     guard_outlives_its_manager,
+    own_release_that_is_on_its_way_makes_no_call_busy,
     many_keys_leave_nothing_behind,
 }
 
@@ -179,6 +180,13 @@ pub async fn guard_outlives_its_manager(t: &Test<'_>) {
     assert!(!guard.is_lost());
     drop(guard);
     assert_enters(b.lock("k")).await;
+}
+
+pub async fn own_release_that_is_on_its_way_makes_no_call_busy(t: &Test<'_>) {
+    let manager = t.manager().await;
+    for mode in [Mode::Write, Mode::Write, Mode::Read].repeat(15) {
+        drop(manager.lock("k").mode(mode).wait(ONCE).acquire().await.unwrap());
+    }
 }
 
 pub async fn many_keys_leave_nothing_behind(t: &Test<'_>) {

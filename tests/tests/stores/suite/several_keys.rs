@@ -42,6 +42,8 @@ pub async fn call_that_gives_up_or_is_cancelled_frees_its_keys(t: &Test<'_>) {
         assert_matches!(&cart().wait(wait).run(never_runs()).await, Err(LockError::Busy { key, .. }) if key == "b");
         assert_freed().await;
     }
+    assert!(cart().min_hold(LONG_LEASE).run(never_runs()).await.unwrap_err().is_busy());
+    assert_freed().await;
     let call = spawn(cart().run(never_runs()));
     until_waiting(&rival, "b", 1).await;
     call.abort();
