@@ -111,11 +111,7 @@ pub(crate) fn keys() -> Vec<String> {
 pub(crate) fn reenter(own: &Arc<Engine>, mode: Mode, slots: &mut [Slot]) -> Result<Arc<Engine>, LockError> {
     let mut adopted: Option<Arc<Engine>> = None;
     let conflict = search(|frame| {
-        let same = match &adopted {
-            Some(engine) => Arc::ptr_eq(engine, &frame.engine),
-            None => own.is_same_store(&frame.engine),
-        };
-        if !same || frame.loss().is_some() {
+        if !own.is_same_store(&frame.engine) || frame.loss().is_some() {
             return None;
         }
         for slot in slots.iter_mut().filter(|slot| slot.under == 0) {
@@ -125,8 +121,11 @@ pub(crate) fn reenter(own: &Arc<Engine>, mode: Mode, slots: &mut [Slot]) -> Resu
                 let reason = format!("an enclosing call holds it as `{held}`, which does not cover `{mode}`");
                 return Some(LockError::Conflict { key: slot.key.to_string(), reason });
             }
+            if !Arc::ptr_eq(adopted.get_or_insert_with(|| frame.engine.clone()), &frame.engine) {
+                let reason = "enclosing calls took this call's keys through two managers; use clones of one".to_owned();
+                return Some(LockError::Conflict { key: slot.key.to_string(), reason });
+            }
             (slot.under, slot.depth) = (outer.ticket, outer.depth + 1);
-            adopted.get_or_insert_with(|| frame.engine.clone());
         }
         None
     });

@@ -1,4 +1,32 @@
 //! Distributed locks for async Rust, taken by one attribute.
+//!
+//! ```
+//! use lock_runtime::{LockError, LockManager, distributed_lock};
+//!
+//! #[distributed_lock(key = "stock:<sku_id>", wait = "3s")]
+//! async fn deduct(sku_id: u64, count: u32) -> Result<(), LockError> {
+//!     // One call at a time for each SKU, in all the processes that share the store.
+//!     Ok(())
+//! }
+//!
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let url = "memory://";
+//! LockManager::connect(url).await?.install()?; // such as "redis://127.0.0.1:6379"
+//! deduct(42, 1).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! The lock is renewed while the body runs, re-entered by nested calls, and released on every exit. If it is
+//! lost, the body is dropped at its current `.await`: put its writes in one transaction, and commit inside it.
+//!
+//! | For | See |
+//! |---|---|
+//! | Options and key templates | [`macro@distributed_lock`] |
+//! | Stores, URLs and settings | [`Builder`] |
+//! | Locking without the attribute | [`LockManager::lock`], [`Guard`] |
+//! | The fencing token, and loss | [`Held`], [`current`] |
+//! | Spawned tasks | [`inherit`] |
+//! | Your own tests, and your own store | [`testing`], [`store`] |
 
 #![warn(missing_docs)]
 

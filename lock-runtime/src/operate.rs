@@ -81,6 +81,7 @@ impl LockManager {
     /// Waiting and new calls get [`LockError::ShuttingDown`]. Running bodies and their re-entries have
     /// `grace` to finish, and then lose their locks. A holder that cannot be stopped, such as a guard or a
     /// body with `on_lost = "finish"`, keeps its key until it lets go, for one more lease at most.
+    /// If the store is down, this returns when the leases have run out.
     pub async fn shutdown(&self, grace: Duration) {
         let (engine, id) = (self.engine(), self.id());
         engine.step(Via::Keeper, |table| table.close(id));

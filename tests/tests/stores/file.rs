@@ -42,6 +42,14 @@ async fn token(manager: &LockManager) -> i64 {
 }
 
 #[tokio::test]
+async fn call_does_not_wait_on_its_own_chain_through_two_managers() {
+    let dir = Scratch::new();
+    let (a, b) = (connect(dir.path()).await, connect(dir.path()).await);
+    let outcome = a.lock("x").run(b.lock("y").run(a.lock_all(["x", "y"]).run(async {}))).await;
+    assert!(matches!(outcome, Ok(Ok(Err(lock_runtime::LockError::Conflict { .. })))), "{outcome:?}");
+}
+
+#[tokio::test]
 async fn spellings_of_one_missing_directory_share_its_locks() {
     let scratch = Scratch::new();
     let dir = scratch.path().join("new/my löcks");
