@@ -1,0 +1,66 @@
+//! The servers that a group runs on.
+
+use std::{any::Any, net::SocketAddr, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use lock_bench::Store;
+use lock_tests::{Redis, Scratch};
+
+use crate::{delay::Delay, plan::Group, usage};
+
+pub struct Stage {
+    pub url: String,
+    pub nodes: Vec<SocketAddr>,
+    /// Where workers reach the Redis that bodies use. If the store is one Redis, it is that one.
+    pub data: SocketAddr,
+    /// The driver's own way to that Redis.
+    pub connection: redis::Connection,
+    /// The store's processes.
+    servers: Vec<i32>,
+    commands: u64,
+    _running: Box<dyn Any>,
+}
+
+/// A store's URL, its servers' addresses, and what keeps them running.
+type Started = (String, Vec<SocketAddr>, Box<dyn Any>);
+
+impl Stage {
+    pub fn start(group: &Group) -> Result<Self> {
+        let mut others = usage::children()?;
+        let redis = Redis::start();
+        let delay = (group.delay_micros > 0)
+            .then(|| Delay::start(redis.address(), Duration::from_micros(group.delay_micros)))
+            .transpose()?;
+        let data = delay.as_ref().map_or(redis.address(), |delay| delay.address);
+        if group.store != Store::Redis {
+            others = usage::children()?;
+        }
+        let (url, nodes, store) = start_store(group.store, data)?;
+        let servers = usage::children()?.into_iter().filter(|pid| !others.contains(pid)).collect();
+        let connection = redis.connection();
+        Ok(Self { url, nodes, data, connection, servers, commands: 0, _running: Box::new((store, delay, redis)) })
+    }
+
+    pub fn cpu_meter(&self) -> Result<usage::CpuMeter> {
+        Ok(usage::CpuMeter::start(usage::with_descendants(self.servers.clone())?))
+    }
+
+    /// How many commands the data's Redis has run since the last call, those inside scripts included.
+    pub fn take_commands(&mut self) -> Result<u64> {
+        let stats: redis::InfoDict = redis::cmd("INFO").arg("stats").query(&mut self.connection)?;
+        let total: u64 = stats.get("total_commands_processed").context("INFO lacks a field")?;
+        // This `INFO` is counted after it has answered.
+        Ok(total - std::mem::replace(&mut self.commands, total + 1))
+    }
+}
+
+fn start_store(store: Store, redis: SocketAddr) -> Result<Started> {
+    Ok(match store {
+        Store::Redis => (format!("redis://{redis}"), vec![redis], Box::new(())),
+        Store::File => {
+            let dir = Scratch::new();
+            (format!("file://{}/locks", dir.path().display()), Vec::new(), Box::new(dir))
+        }
+        other => bail!("this build has no servers for {other:?}"),
+    })
+}
