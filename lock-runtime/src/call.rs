@@ -67,6 +67,8 @@ pub(crate) struct Call {
     safe_until: AtomicU64,
     /// When the body must stop. Set before `error`.
     stop_at: AtomicU64,
+    /// After a loss, until when no other holder can enter. Set before `error`.
+    grace_until: AtomicU64,
     /// One seat for each future that watches the call.
     watchers: Mutex<SmallVec<[Option<Waker>; 1]>>,
 }
@@ -78,6 +80,7 @@ impl Call {
             error: OnceLock::new(),
             safe_until: AtomicU64::new(Moment::START.0),
             stop_at: AtomicU64::new(Moment::NEVER.0),
+            grace_until: AtomicU64::new(Moment::NEVER.0),
             watchers: Mutex::default(),
         }
     }
@@ -94,6 +97,14 @@ impl Call {
 
     pub fn stop_at(&self) -> Moment {
         Moment(self.stop_at.load(SeqCst))
+    }
+
+    pub fn grace_until(&self) -> Moment {
+        Moment(self.grace_until.load(SeqCst))
+    }
+
+    pub fn limit_grace(&self, moment: Moment) {
+        self.grace_until.fetch_min(moment.0, SeqCst);
     }
 
     pub fn safe_until(&self) -> Moment {

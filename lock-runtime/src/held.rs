@@ -8,6 +8,7 @@ use std::{
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     task::Poll,
+    time::Duration,
 };
 
 use lock_core::{LockError, LossReason, lease::Moment};
@@ -112,6 +113,13 @@ impl Held {
             self.reason().map_or(Poll::Pending, Poll::Ready)
         })
         .await
+    }
+
+    /// After a loss, how long work that cannot be dropped, such as a child process, has left to stop before
+    /// another holder may enter. `None` until the lock is lost.
+    pub fn grace(&self) -> Option<Duration> {
+        let Frame { call, engine, .. } = &*self.frame;
+        self.is_lost().then(|| if self.frame.is_open() { call.grace_until() - engine.now() } else { Duration::ZERO })
     }
 
     fn reason(&self) -> Option<LossReason> {

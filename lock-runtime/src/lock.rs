@@ -97,6 +97,12 @@ impl<H: Holding> Lock<H> {
         self
     }
 
+    /// What [`inspect`](LockManager::inspect) shows as the holder's function. The default is the calling line.
+    pub fn function(mut self, name: &'static str) -> Self {
+        self.wanted.origin = Origin::Function(name);
+        self
+    }
+
     /// Takes the lock, runs `body` as its holder, and releases it on every exit.
     ///
     /// Inside `body`, [`current`](crate::current) gives the token, and nested calls re-enter.

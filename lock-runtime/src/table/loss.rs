@@ -3,7 +3,10 @@
 //! A loss is final. It tells the call and all that are nested under it, and stops the renewal. The key
 //! stays taken until the call lets go or the lease is over, so a loss never makes a second holder.
 
-use lock_core::{LockError, LossReason, StoreError, lease::Moment};
+use lock_core::{
+    LockError, LossReason, StoreError,
+    lease::{Moment, Term},
+};
 
 use super::{
     Event, Id, Slot, Table,
@@ -17,6 +20,7 @@ struct Loss {
     reason: LossReason,
     source: Option<StoreError>,
     stop_at: Moment,
+    grace_until: Moment,
     free_at: Moment,
 }
 
@@ -56,12 +60,13 @@ impl Table {
     /// Takes the key from a holding ticket.
     pub(super) fn lose_now(&mut self, id: Id, reason: LossReason) {
         let ticket = &self.tickets[&id];
+        let last = Term::new(self.now, ticket.call.terms.lease.get());
         let mut loss =
-            Loss { reason, source: None, stop_at: self.now, free_at: self.now + ticket.call.terms.lease.get() };
+            Loss { reason, source: None, stop_at: self.now, grace_until: last.stop_at(), free_at: last.ends_at() };
         if let Some(claim_id) = ticket.claim {
             let claim = self.claims.at(claim_id);
             if let Some(term) = claim.term() {
-                loss.free_at = term.ends_at();
+                (loss.grace_until, loss.free_at) = (term.stop_at(), term.ends_at());
                 if reason == LossReason::Expired {
                     loss.stop_at = term.stop_at();
                     loss.source = self.entries[&claim.entry].failure.as_ref().map(|failure| failure.error.clone());
@@ -75,6 +80,7 @@ impl Table {
 
     fn lose(&mut self, id: Id, loss: &Loss) {
         let Some(ticket) = self.tickets.get_mut(&id) else { return };
+        ticket.call.limit_grace(if loss.reason == LossReason::Gone { self.now } else { loss.grace_until });
         let revoked = loss.reason == LossReason::Revoked;
         if revoked {
             ticket.keep_until = Moment::START;
