@@ -25,6 +25,8 @@ pub(crate) mod redis;
 mod report;
 mod request;
 pub(crate) mod schemes;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod sql;
 #[cfg(feature = "tls")]
 #[allow(dead_code)]
 pub(crate) mod tls;

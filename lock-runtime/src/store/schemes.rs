@@ -20,6 +20,16 @@ pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
         scheme if scheme.starts_with("redis") => {
             Err(StoreError::setting(format!("`{scheme}://` needs the Cargo feature `redis` of lock-runtime")))
         }
+        #[cfg(feature = "postgres")]
+        "postgres" | "postgresql" => super::sql::postgres::build(config),
+        #[cfg(not(feature = "postgres"))]
+        "postgres" | "postgresql" => {
+            Err(StoreError::setting("`postgres://` needs the Cargo feature `postgres` of lock-runtime"))
+        }
+        #[cfg(feature = "mysql")]
+        "mysql" | "mariadb" => super::sql::mysql::build(config),
+        #[cfg(not(feature = "mysql"))]
+        "mysql" | "mariadb" => Err(StoreError::setting("`mysql://` needs the Cargo feature `mysql` of lock-runtime")),
         scheme => Err(StoreError::setting(format!("no store has the scheme `{scheme}://`"))),
     }
 }

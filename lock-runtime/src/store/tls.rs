@@ -43,17 +43,17 @@ impl Tls {
         Ok(Self { ca, identity })
     }
 
+    pub fn roots(&self) -> Result<Arc<RootCertStore>, StoreError> {
+        let Some(path) = &self.ca else { return Ok(SYSTEM_ROOTS.clone()) };
+        let mut roots = RootCertStore::empty();
+        for root in certificates("tls_ca", path)? {
+            roots.add(root).map_err(|cause| unusable("tls_ca", cause))?;
+        }
+        Ok(Arc::new(roots))
+    }
+
     pub fn client_config(&self) -> Result<ClientConfig, StoreError> {
-        let roots = match &self.ca {
-            None => SYSTEM_ROOTS.clone(),
-            Some(path) => {
-                let mut roots = RootCertStore::empty();
-                for root in certificates("tls_ca", path)? {
-                    roots.add(root).map_err(|cause| unusable("tls_ca", cause))?;
-                }
-                Arc::new(roots)
-            }
-        };
+        let roots = self.roots()?;
         // A program that wants post-quantum key exchange, or FIPS, installs its own provider.
         #[allow(deprecated, reason = "ring needs no build tool but a C compiler")]
         let ring = || Arc::new(rustls::crypto::ring::default_provider());

@@ -9,6 +9,8 @@ mod own_store;
 #[cfg(feature = "redis")]
 mod redis;
 mod settings;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod sql;
 // The groups for stores with a server go unused when none is tested.
 #[cfg_attr(not(feature = "redis"), allow(dead_code, unused_imports, unused_macros))]
 mod suite;

@@ -1,0 +1,4 @@
+(SELECT {version} FROM lock_runtime_state
+WHERE id = 1 AND floor < {base}
+    AND TIMESTAMPDIFF(MICROSECOND, '1970-01-01', UTC_TIMESTAMP(6)) BETWEEN {earliest} AND {latest}
+LOCK IN SHARE MODE)

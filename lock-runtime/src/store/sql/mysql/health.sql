@@ -1,0 +1,1 @@
+SELECT @@read_only, @@innodb_flush_log_at_trx_commit

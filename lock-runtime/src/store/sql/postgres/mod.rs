@@ -1,0 +1,139 @@
+//! PostgreSQL. Statements are unnamed and the work is in a procedure, so the server plans it once
+//! although a pooler may give each statement another session.
+
+mod connect;
+mod listen;
+mod verify;
+
+use std::{ops::Range, sync::Arc, time::Duration};
+
+use tokio_postgres::{
+    error::SqlState,
+    types::{ToSql, Type},
+};
+use uuid::Uuid;
+
+use self::{
+    connect::{Connection, Connector, failed},
+    listen::Listener,
+};
+use super::{
+    Table,
+    session::{Database, Listed, Outcome, Reading, Row, Session, Swap, cannot_create},
+};
+use crate::store::{Notify, Store, StoreError, Warning, async_trait, config::Config, ledger::Micros};
+
+pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
+    let connector = Connector::new(config)?;
+    let listener = Listener::new(config.settings.switch("pgbouncer")? != Some(true));
+    Ok(Table::build(config, &connector.place(), Postgres { connector, listener }))
+}
+
+struct Postgres {
+    connector: Connector,
+    listener: Listener,
+}
+
+#[async_trait]
+impl Database for Postgres {
+    async fn connect(&self) -> Result<Box<dyn Session>, StoreError> {
+        let connection = self.connector.connect(None).await?;
+        let missing = [SqlState::UNDEFINED_FUNCTION, SqlState::UNDEFINED_TABLE, SqlState::NO_DATA_FOUND];
+        match connection.call(&Swap::default()).await {
+            Err(error) if error.code().is_some_and(|code| missing.contains(code)) => {
+                let create = format!(include_str!("create.sql"), schema = include_str!("schema.sql"));
+                let created = connection.client.batch_execute(&create).await;
+                created.map_err(|cause| cannot_create(&failed(cause), "postgres"))?;
+            }
+            probe => _ = probe.map_err(failed)?,
+        }
+        Ok(Box::new(connection))
+    }
+
+    async fn listen(&self, client: Uuid, notify: Notify) {
+        self.listener.run(&self.connector, client, notify).await;
+    }
+
+    fn pushes(&self) -> bool {
+        self.listener.hears()
+    }
+
+    fn warning(&self) -> Option<Warning> {
+        self.listener.warning()
+    }
+}
+
+impl Connection {
+    async fn call(&self, swap: &Swap<'_>) -> Result<Outcome, tokio_postgres::Error> {
+        let writes = || swap.writes.iter();
+        let names: Vec<_> = writes().map(|write| write.name).collect();
+        let replaced: Vec<_> = writes().map(|write| write.replaces).collect();
+        let sequences: Vec<_> = writes().map(|write| write.sequence).collect();
+        let ends: Vec<_> = writes().map(|write| write.ends_at as i64).collect();
+        let records: Vec<_> = writes().map(|write| write.record).collect();
+        let (wakers, (channels, payloads)): (Vec<_>, (Vec<_>, Vec<_>)) =
+            writes().flat_map(|write| listen::pushes(write.woken).map(|push| (write.name, push))).unzip();
+        let (earliest, latest) = (swap.window.start as i64, swap.window.end as i64);
+        let arguments: [(&(dyn ToSql + Sync), _); 14] = [
+            (&names, Type::BYTEA_ARRAY),
+            (&replaced, Type::INT8_ARRAY),
+            (&sequences, Type::INT8_ARRAY),
+            (&ends, Type::INT8_ARRAY),
+            (&records, Type::BYTEA_ARRAY),
+            (&swap.version, Type::INT8),
+            (&swap.base, Type::INT8),
+            (&earliest, Type::INT8),
+            (&latest, Type::INT8),
+            (&swap.durable, Type::BOOL),
+            (&wakers, Type::BYTEA_ARRAY),
+            (&channels, Type::TEXT_ARRAY),
+            (&payloads, Type::TEXT_ARRAY),
+            (&swap.reads, Type::BYTEA_ARRAY),
+        ];
+        let reply = self.client.query_typed_one(include_str!("swap.sql"), &arguments).await?;
+
+        let (names, records): (Vec<Vec<u8>>, Vec<Vec<u8>>) = (reply.try_get(0)?, reply.try_get(3)?);
+        let (versions, sequences): (Vec<i64>, Vec<i64>) = (reply.try_get(1)?, reply.try_get(2)?);
+        let rows = versions.into_iter().zip(sequences).zip(records);
+        let rows = rows.map(|((version, sequence), record)| Row { version, sequence, record });
+        let reading = Reading { clock: reply.try_get::<_, i64>(4)? as Micros, floor: reply.try_get(5)? };
+        Ok(Outcome { rows: names.into_iter().zip(rows).collect(), reading: Some(reading) })
+    }
+}
+
+#[async_trait]
+impl Session for Connection {
+    async fn swap(&mut self, swap: &Swap<'_>) -> Result<Outcome, StoreError> {
+        self.call(swap).await.map_err(failed)
+    }
+
+    async fn page(&mut self, names: Range<Vec<u8>>, now: Micros, limit: usize) -> Result<Vec<Listed>, StoreError> {
+        let (now, limit) = (now as i64, limit as i64);
+        let arguments: [(&(dyn ToSql + Sync), _); 4] =
+            [(&names.start, Type::BYTEA), (&names.end, Type::BYTEA), (&now, Type::INT8), (&limit, Type::INT8)];
+        let rows = self.client.query_typed(include_str!("page.sql"), &arguments).await.map_err(failed)?;
+        Ok(rows.iter().map(|row| (row.get(0), row.get(1))).collect())
+    }
+
+    async fn sweep(&mut self, period: Duration) -> Result<(), StoreError> {
+        let sweep = format!(include_str!("sweep.sql"), period = period.as_micros());
+        self.client.batch_execute(&sweep).await.map_err(failed)
+    }
+
+    async fn warnings(&mut self) -> Result<Vec<Warning>, StoreError> {
+        let row = self.client.query_typed_one(include_str!("health.sql"), &[]).await.map_err(failed)?;
+        let (read_only, fsync, lagging): (bool, bool, bool) = (row.get(0), row.get(1), row.get(2));
+        if read_only {
+            return Err(StoreError::unavailable("the server is read-only"));
+        }
+        let unsynced = (!fsync).then(|| Warning {
+            problem: "the server has `fsync = off`, so a power cut can free keys that are held".into(),
+            fix: "set `fsync = on`".into(),
+        });
+        let lagging = lagging.then(|| Warning {
+            problem: "commits do not wait for a replica, so promoting one can free keys that are held".into(),
+            fix: "set `synchronous_standby_names`, or wait out the longest lease before a promotion".into(),
+        });
+        Ok(unsynced.into_iter().chain(lagging).collect())
+    }
+}

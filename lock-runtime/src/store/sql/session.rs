@@ -1,0 +1,108 @@
+//! What differs between the databases.
+
+use std::{collections::HashMap, error::Error, ops::Range, time::Duration};
+
+use uuid::Uuid;
+
+use crate::store::{ClaimId, Notify, StoreError, Warning, async_trait, ledger::Micros};
+
+#[async_trait]
+pub(super) trait Database: Send + Sync + 'static {
+    /// Connects to a server that takes writes, and creates the tables if they are missing.
+    async fn connect(&self) -> Result<Box<dyn Session>, StoreError>;
+
+    /// As [`Store::listen`](crate::store::Store::listen).
+    async fn listen(&self, _client: Uuid, _notify: Notify) {}
+
+    /// Whether pushes reach this client now.
+    fn pushes(&self) -> bool {
+        false
+    }
+
+    /// What weakens the store on the client's side.
+    fn warning(&self) -> Option<Warning> {
+        None
+    }
+}
+
+/// One connection. After an error it is not used again.
+#[async_trait]
+pub(super) trait Session: Send {
+    /// Writes the rows that are as expected, in order, and reads the rest.
+    async fn swap(&mut self, swap: &Swap<'_>) -> Result<Outcome, StoreError>;
+
+    /// The names and records of the first `limit` rows in `names` that end after `now`.
+    async fn page(&mut self, names: Range<Vec<u8>>, now: Micros, limit: usize) -> Result<Vec<Listed>, StoreError>;
+
+    /// If no sweep was within `period`: raises the floor over the ended rows, and deletes those that no
+    /// running statement can have missed.
+    async fn sweep(&mut self, period: Duration) -> Result<(), StoreError>;
+
+    /// The server's settings that put locks at risk.
+    async fn warnings(&mut self) -> Result<Vec<Warning>, StoreError>;
+}
+
+/// A row's name and its record.
+pub(super) type Listed = (Vec<u8>, Vec<u8>);
+
+/// One key's row. The default stands for none.
+#[derive(Clone, Default)]
+pub(super) struct Row {
+    /// Random, so that it is not used twice even if a crash undoes a write. Never zero.
+    pub version: i64,
+    /// No less than that of any grant of this key.
+    pub sequence: i64,
+    pub record: Vec<u8>,
+}
+
+#[derive(Default)]
+pub(super) struct Swap<'a> {
+    /// In the order of their names, so that two statements cannot deadlock.
+    pub writes: Vec<Write<'a>>,
+    pub reads: Vec<&'a [u8]>,
+    /// The version of every row that it writes.
+    pub version: i64,
+    /// No grant in it has a lower sequence. Nothing is written unless this is above the floor.
+    pub base: i64,
+    /// Nothing is written unless the server's clock is in this range.
+    pub window: Range<Micros>,
+    /// Whether the writes must survive a crash of the server.
+    pub durable: bool,
+}
+
+pub(super) struct Write<'a> {
+    pub name: &'a [u8],
+    /// The version to replace. Zero stands for no row, or one that has ended with a sequence under the base.
+    pub replaces: i64,
+    pub sequence: i64,
+    pub ends_at: Micros,
+    pub record: &'a [u8],
+    /// The claims to wake if it is written.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    pub woken: &'a [ClaimId],
+}
+
+#[derive(Default)]
+pub(super) struct Outcome {
+    /// The rows as they are now, for each read and for each write that is not known to have been made.
+    pub rows: HashMap<Vec<u8>, Row>,
+    /// It may be missing only if all was written.
+    pub reading: Option<Reading>,
+}
+
+/// The server's clock and the floor, at some time during a statement.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reading {
+    pub clock: Micros,
+    pub floor: i64,
+}
+
+/// An error's causes, from the error itself inwards.
+pub(super) fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
+}
+
+pub(super) fn cannot_create(cause: &StoreError, page: &str) -> StoreError {
+    let fix = format!("have someone who may create tables run the statements in docs/stores/{page}.md");
+    StoreError::new(cause.kind(), format!("the lock tables are missing and cannot be created: {cause}; {fix}"))
+}

@@ -1,0 +1,166 @@
+//! Edits many rows by compare-and-swap, in as few statements as it can.
+//!
+//! Each round edits what the rows are believed to be, and sends the results in one statement. That comes
+//! back with the true state of the rows that were otherwise, and those go round again. An edit may
+//! therefore run more than once, even on its own result; its last run counts.
+
+use std::time::Duration;
+
+use super::{
+    clock::Now,
+    pool::Pool,
+    session::{Row, Swap, Write},
+};
+use crate::store::{
+    ClaimId, StoreError, TOKENS_PER_GRANT,
+    ledger::{Ledger, Micros, after},
+};
+
+/// How late a write may arrive. After that its leases would be stale, so the server refuses it.
+const LATENESS: Duration = Duration::from_millis(500);
+/// From this round on, clients that keep meeting on a row wait for a random moment.
+const BACK_OFF_FROM: u64 = 5;
+const MOST_ROUNDS: u64 = 24;
+
+/// What a row is believed to be.
+pub(super) enum Basis {
+    Unknown,
+    /// Good for a write, which tests it, but not for an answer that changes nothing.
+    Guessed(Row),
+    Read(Row),
+}
+
+pub(super) struct Job {
+    name: Vec<u8>,
+    basis: Basis,
+}
+
+/// What an edit is given besides the ledger.
+pub(super) struct Moment {
+    /// What new leases count from.
+    pub now: Micros,
+    base: i64,
+    sequence: i64,
+}
+
+impl Moment {
+    /// The sequence for a new grant.
+    pub fn draw(&mut self) -> i64 {
+        self.sequence = self.base.max(self.sequence + 1);
+        self.sequence
+    }
+}
+
+/// What an edit asks for besides its changes.
+pub(super) struct Edit {
+    /// The row is written even if it has not changed, and survives a crash.
+    pub durable: bool,
+    /// Claims to wake besides those that have become next in line.
+    pub woken: Vec<ClaimId>,
+}
+
+/// A row as it stands after its edit, or why that one row could not be edited.
+pub(super) type Edited = Result<(Row, Ledger), StoreError>;
+
+/// An edit that is not yet known to stand.
+struct Draft {
+    row: Row,
+    ledger: Ledger,
+    /// The version to replace, unless there is nothing to write.
+    replaces: Option<i64>,
+    edit: Edit,
+}
+
+impl Job {
+    pub fn new(name: Vec<u8>, basis: Basis) -> Self {
+        Self { name, basis }
+    }
+}
+
+/// Runs `edit` with each job's index and ledger until it stands. The jobs are in the order of their names.
+pub(super) async fn run(
+    pool: &Pool,
+    mut jobs: Vec<Job>,
+    mut edit: impl FnMut(usize, &mut Ledger, &mut Moment) -> Edit,
+) -> Result<Vec<Edited>, StoreError> {
+    let mut session = pool.take().await?;
+    let mut results: Vec<Option<Edited>> = jobs.iter().map(|_| None).collect();
+    for round in 0..MOST_ROUNDS {
+        let now = pool.now();
+        // Tokens follow the clock, so they also rise on a server that has lost its latest writes.
+        let base = (now.floor + 1).max(now.earliest as i64 / TOKENS_PER_GRANT);
+        let version = rand::random_range(1..=i64::MAX);
+
+        let mut open = Vec::new();
+        for (index, (job, result)) in
+            jobs.iter().zip(&mut results).enumerate().filter(|(_, (_, result))| result.is_none())
+        {
+            let (Basis::Guessed(row) | Basis::Read(row)) = &job.basis else {
+                open.push((index, None));
+                continue;
+            };
+            match draft(row, now, base, version, |ledger, moment| edit(index, ledger, moment)) {
+                Ok(draft) if draft.replaces.is_some() => open.push((index, Some(draft))),
+                _ if matches!(job.basis, Basis::Guessed(_)) => open.push((index, None)),
+                unchanged => *result = Some(unchanged.map(|draft| (draft.row, draft.ledger))),
+            }
+        }
+        if open.is_empty() {
+            break;
+        }
+
+        let mut swap = Swap { version, base, window: now.earliest..after(now.latest, LATENESS), ..Swap::default() };
+        open.iter().for_each(|(index, draft)| add(&mut swap, &jobs[*index].name, draft.as_ref()));
+        let mut rows = session.exchange(&swap).await?;
+        let backs_off = round >= BACK_OFF_FROM && !rows.is_empty() && !swap.writes.is_empty();
+        for (index, draft) in open {
+            match rows.remove(&jobs[index].name) {
+                Some(row) => jobs[index].basis = if backs_off { Basis::Unknown } else { Basis::Read(row) },
+                None => results[index] = draft.map(|draft| Ok((draft.row, draft.ledger))),
+            }
+        }
+        if backs_off {
+            tokio::time::sleep(Duration::from_millis(rand::random_range(0..round))).await;
+        }
+    }
+    session.give_back();
+    let crowded = || Err(StoreError::unavailable("other clients kept changing the key's row"));
+    Ok(results.into_iter().map(|result| result.unwrap_or_else(crowded)).collect())
+}
+
+fn draft(
+    old: &Row,
+    now: Now,
+    base: i64,
+    version: i64,
+    edit: impl FnOnce(&mut Ledger, &mut Moment) -> Edit,
+) -> Result<Draft, StoreError> {
+    let mut ledger = Ledger::decode(&old.record)?;
+    let next: Vec<_> = ledger.next().collect();
+    ledger.expire(now.earliest);
+    // With no row to go by, all that is known of the key's sequences is that they are under the base.
+    let sequence = if old.version == 0 { base - 1 } else { old.sequence };
+    let mut moment = Moment { now: now.latest, base, sequence };
+    let mut edit = edit(&mut ledger, &mut moment);
+    edit.woken.extend(ledger.newly_next(&next));
+
+    let record = ledger.encode();
+    let replaces = (edit.durable || record != old.record).then_some(old.version);
+    let row =
+        if replaces.is_some() { Row { version, sequence: moment.sequence, record } } else { Row { record, ..*old } };
+    Ok(Draft { row, ledger, replaces, edit })
+}
+
+fn add<'a>(swap: &mut Swap<'a>, name: &'a [u8], draft: Option<&'a Draft>) {
+    let Some(Draft { row, ledger, replaces: Some(replaces), edit }) = draft else { return swap.reads.push(name) };
+    let ends_at = ledger.ends_at().unwrap_or(i64::MAX as Micros);
+    swap.durable |= edit.durable;
+    swap.writes.push(Write {
+        name,
+        replaces: *replaces,
+        sequence: row.sequence,
+        ends_at,
+        record: &row.record,
+        woken: &edit.woken,
+    });
+}

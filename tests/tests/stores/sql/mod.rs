@@ -1,0 +1,269 @@
+//! What both SQL stores must do beyond the conformance suite. Each case has a server of its own.
+
+use std::{
+    fs,
+    io::Write,
+    process::{Command, Stdio},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use lock_runtime::{Builder, ConnectError, store::Credentials};
+use lock_tests::{Certificates, PATIENCE, Port, Process, Proxy, Scratch, Server};
+
+use crate::suite::tools::*;
+
+/// Runs this file's cases on a server.
+macro_rules! sql_cases {
+    ($server:ty) => {
+        sql_cases!(
+            $server:
+            clients_that_start_together_create_the_tables_once,
+            user_who_may_not_create_tables_is_told_and_works_with_the_documented_rights,
+            wrong_login_is_a_wrong_setting_and_the_provider_is_asked_on_every_connect,
+            sslmode_checks_what_it_says,
+            holder_and_tokens_survive_a_crash,
+            tokens_rise_after_a_sweep_with_the_clock_set_back,
+            row_deleted_under_a_holder_is_a_loss,
+            unreadable_record_fails_its_own_key_alone,
+            clients_whose_clocks_differ_by_minutes_take_turns,
+            connections_do_not_grow_with_the_locks,
+            first_host_that_takes_writes_is_used,
+        );
+    };
+    ($server:ty: $($case:ident,)*) => {$(
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        async fn $case() {
+            super::$case::<$server>().await;
+        }
+    )*};
+}
+
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(feature = "postgres")]
+mod postgres;
+
+/// Percent-encoded in URLs.
+const PASSWORD: &str = "s3cret/@ +";
+
+/// What the cases need of a server.
+trait Database: std::ops::DerefMut<Target = Server> + Sized {
+    /// The store's page in the manual.
+    const MANUAL: &str;
+    const SCHEMA: &str;
+    /// Creates the user `shop`, who has [`PASSWORD`] and may log in, but not create tables.
+    const ADD_USER: &str;
+    /// Creates the user `client`, who needs a certificate and may do anything.
+    const ADD_CERTIFIED_USER: &str;
+    const MAKE_READ_ONLY: &str;
+
+    fn start() -> Self;
+    fn with_tls(certificates: &Certificates) -> Self;
+    fn url_of(user: &str, hosts: &str) -> String;
+    fn url(&self) -> String;
+    fn run(&self, sql: &str) -> String;
+    fn crash(&mut self);
+
+    fn rows(&self, prefix: &str) -> usize {
+        self.run(&format!("SELECT count(*) FROM lock_runtime_locks WHERE name LIKE '{prefix}%'")).parse().unwrap()
+    }
+}
+
+fn builder(url: impl AsRef<str>) -> Builder {
+    LockManager::builder(url.as_ref()).wait(PATIENCE).lease(LONG_LEASE).request_timeout(PATIENCE)
+}
+
+async fn connect(url: impl AsRef<str>) -> LockManager {
+    builder(url).connect().await.unwrap()
+}
+
+async fn assert_wrong_setting(builder: Builder, cause: &str) {
+    let error = builder.connect().await.map(drop).unwrap_err();
+    assert!(matches!(error, ConnectError::Setting { .. }) && error.to_string().contains(cause), "{error:?}");
+    assert!(!format!("{error} {error:?}").contains("s3cret"), "{error:?}");
+}
+
+/// The manual's two blocks of SQL: the rights, and the tables.
+fn documented<D: Database>() -> [&'static str; 2] {
+    let blocks = D::MANUAL.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap());
+    blocks.collect::<Vec<_>>().try_into().unwrap()
+}
+
+async fn clients_that_start_together_create_the_tables_once<D: Database>() {
+    let (server, room) = (D::start(), Room::default());
+    for _ in 0..3 {
+        let managers = join_all((0..5).map(|_| connect(server.url()))).await;
+        run_all(managers.iter().map(|manager| manager.lock("k").run(room.visit(ms(5))))).await;
+        join_all(managers.iter().map(|manager| manager.shutdown(PATIENCE))).await;
+        server.run("DROP TABLE lock_runtime_locks, lock_runtime_state");
+    }
+    assert_eq!(room.most(), 1);
+    assert_rising(&room.tokens());
+}
+
+async fn user_who_may_not_create_tables_is_told_and_works_with_the_documented_rights<D: Database>() {
+    let server = D::start();
+    server.run(D::ADD_USER);
+    let shop = || builder(D::url_of("shop", &server.address().to_string())).password(PASSWORD);
+    assert_wrong_setting(shop(), "docs/stores/").await;
+
+    let [rights, tables] = documented::<D>();
+    assert!(D::SCHEMA.starts_with(tables), "the manual's tables are not those of schema.sql");
+    server.run(D::SCHEMA);
+    server.run(rights);
+    let manager = shop().connect().await.unwrap();
+    assert_enters(manager.lock("k")).await;
+    assert!(manager.health().await.is_ready());
+    eventually("the row is swept", async || server.rows("") == 0).await;
+}
+
+async fn wrong_login_is_a_wrong_setting_and_the_provider_is_asked_on_every_connect<D: Database>() {
+    let server = D::start();
+    server.run(&[D::ADD_USER, D::SCHEMA, documented::<D>()[0]].concat());
+    let proxy = Proxy::start(server.address());
+    let url = |user| D::url_of(user, &proxy.address().to_string());
+    assert_wrong_setting(builder(url("shop:s3cret")), "shop").await;
+    assert_wrong_setting(builder(url("shop")), "password").await;
+    assert_wrong_setting(builder(server.url() + "_missing"), "_missing").await;
+    assert_enters(connect(url("shop:s3cret%2F%40%20+")).await.lock("k")).await;
+
+    static ASKED: AtomicUsize = AtomicUsize::new(0);
+    let provider = || async {
+        ASKED.fetch_add(1, Relaxed);
+        Ok(Credentials::new("shop", PASSWORD))
+    };
+    let manager = builder(url("nobody")).credentials(provider).connect().await.unwrap();
+    let asked = ASKED.load(Relaxed);
+    proxy.disconnect();
+    assert_enters(manager.lock("k")).await;
+    assert!(ASKED.load(Relaxed) > asked);
+}
+
+async fn sslmode_checks_what_it_says<D: Database>() {
+    let (ours, strangers) = (Certificates::generate(), Certificates::generate());
+    let server = D::with_tls(&ours);
+    let with = |query: &str| builder(format!("{}?{query}", server.url()));
+    for builder in [
+        with(""),
+        with("sslmode=require"),
+        with("ssl-mode=REQUIRED"),
+        with("").tls_ca(&ours.ca),
+        with("sslmode=verify-ca").tls_ca(&ours.ca),
+        with("ssl-mode=VERIFY_IDENTITY").tls_ca(&ours.ca),
+    ] {
+        assert_enters(builder.connect().await.unwrap().lock("k")).await;
+    }
+    for builder in
+        [with("sslmode=verify-full"), with("sslmode=verify-ca"), with("sslmode=require").tls_ca(&strangers.ca)]
+    {
+        assert_wrong_setting(builder, "not trusted").await;
+    }
+    assert_wrong_setting(with("sslmode=yes"), "verify-full").await;
+    assert_wrong_setting(with("").tls_ca(server.dir().join("missing")), "tls_ca").await;
+
+    server.run(D::ADD_CERTIFIED_USER);
+    let client = || builder(D::url_of("client", &server.address().to_string())).tls_ca(&ours.ca);
+    assert_wrong_setting(client(), "").await;
+    assert_enters(client().tls_identity(&ours.client.cert, &ours.client.key).connect().await.unwrap().lock("k")).await;
+
+    let plain = D::start();
+    assert_wrong_setting(builder(plain.url() + "?sslmode=require"), "does not support TLS").await;
+}
+
+async fn holder_and_tokens_survive_a_crash<D: Database>() {
+    let mut server = D::start();
+    let (a, b) = join!(connect(server.url()), connect(server.url()));
+    let earlier = assert_enters(b.lock("k")).await;
+    let holder = Holder::enter(a.lock("k")).await;
+    server.crash();
+    server.restart();
+
+    assert_busy(connect(server.url()).await.lock("k")).await;
+    let held = holder.held.token();
+    holder.finish().await;
+    assert_rising(&[earlier, held, assert_enters(b.lock("k")).await]);
+}
+
+async fn tokens_rise_after_a_sweep_with_the_clock_set_back<D: Database>() {
+    let server = D::start();
+    let (a, b) = join!(connect(server.url()), connect(server.url()));
+    // As a clock in the year 2172 would have left it.
+    let mut tokens = vec![100_000_000_000_000 * 64];
+    server.run("INSERT INTO lock_runtime_locks VALUES ('lock:k', 1, 0, 100000000000000, 0, '')");
+    for manager in [&a, &b] {
+        tokens.extend([assert_enters(manager.lock("k")).await, assert_enters(manager.lock("k")).await]);
+        eventually("the row is swept", async || server.rows("") == 0).await;
+    }
+    assert_rising(&tokens);
+}
+
+async fn row_deleted_under_a_holder_is_a_loss<D: Database>() {
+    let server = D::start();
+    let manager = connect(server.url()).await;
+    let holder = Holder::enter(manager.lock("k").lease(ms(6000))).await;
+    server.run("DELETE FROM lock_runtime_locks");
+    assert_eq!(holder.loss().await, LossReason::Gone);
+    assert_eq!(manager.inspect("k").await.unwrap(), None);
+}
+
+async fn unreadable_record_fails_its_own_key_alone<D: Database>() {
+    let server = D::start();
+    let manager = connect(server.url()).await;
+    server.run("INSERT INTO lock_runtime_locks VALUES ('lock:3', 1, 0, 1, 9000000000000000, 'Z')");
+    for (key, outcome) in
+        join_all((0..8).map(|key| manager.lock(key).wait(ONCE).run(async {}))).await.iter().enumerate()
+    {
+        assert_eq!(
+            outcome.as_ref().err().map(|error| error.to_string().contains("format 90")),
+            (key == 3).then_some(true)
+        );
+    }
+}
+
+async fn clients_whose_clocks_differ_by_minutes_take_turns<D: Database>() {
+    let (server, scratch) = (D::start(), Scratch::new());
+    let log = scratch.path().join("log");
+    let _workers = ["-10m", "+0", "+10m"].map(|skew| {
+        let mut command = Command::new("faketime");
+        command.args([
+            "-m",
+            "--exclude-monotonic",
+            "-f",
+            skew,
+            env!("CARGO_BIN_EXE_worker"),
+            &server.url(),
+            "lock:",
+            "10s",
+        ]);
+        let mut worker = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null())).unwrap();
+        // Fair calls are not handed over inside a process, so each goes to the server.
+        let calls = format!("k, fair, for=50ms, log={}\n", log.display()).repeat(15);
+        worker.child().stdin.as_mut().unwrap().write_all(calls.as_bytes()).unwrap();
+        worker
+    });
+    let tokens = || fs::read_to_string(&log).unwrap_or_default().lines().flat_map(str::parse).collect::<Vec<i64>>();
+    eventually("no update is lost", async || tokens().len() == 45).await;
+    assert_rising(&tokens());
+}
+
+async fn connections_do_not_grow_with_the_locks<D: Database>() {
+    let server = D::start();
+    let proxy = Proxy::start(server.address());
+    let manager = connect(server.url().replace(&server.address().to_string(), &proxy.address().to_string())).await;
+    let guards = join_all((0..3000).map(async |key| manager.lock(key).acquire().await.unwrap())).await;
+    assert_eq!(listed(&manager, "").await.len(), 3000);
+    eventually("four connections are enough", async || proxy.open_connections() <= 4).await;
+    drop(guards);
+    eventually("the rows are swept", async || server.rows("") == 0).await;
+    assert!(proxy.connections() < 40, "{} connections were made", proxy.connections());
+}
+
+async fn first_host_that_takes_writes_is_used<D: Database>() {
+    let (closed, replica, primary) = (Port::reserve(), D::start(), D::start());
+    replica.run(D::MAKE_READ_ONLY);
+    assert_matches!(builder(replica.url()).connect().await.map(drop), Err(ConnectError::Unreachable { .. }));
+    let hosts = format!("{},{},{}", closed.address(), replica.address(), primary.address());
+    let _guard =
+        connect(primary.url().replace(&primary.address().to_string(), &hosts)).await.lock("k").acquire().await.unwrap();
+    assert_eq!(primary.rows(""), 1);
+}

@@ -1,0 +1,61 @@
+//! `mysql://`, on MariaDB or MySQL.
+
+use lock_tests::{Certificates, MySql};
+
+use super::{Database, assert_wrong_setting, builder, connect};
+use crate::suite::{Fixture, conformance};
+
+conformance!(start, processes, leases, links);
+sql_cases!(MySql);
+
+fn start() -> Fixture {
+    let server = MySql::start();
+    Fixture::new(server.url()).address(server.address()).entries(move |prefix| server.rows(prefix))
+}
+
+impl Database for MySql {
+    const MANUAL: &str = include_str!("../../../../docs/stores/mysql.md");
+    const SCHEMA: &str = include_str!("../../../../lock-runtime/src/store/sql/mysql/schema.sql");
+    const ADD_USER: &str = "CREATE USER shop IDENTIFIED BY 's3cret/@ +'; GRANT SELECT ON app.* TO shop;";
+    const ADD_CERTIFIED_USER: &str = "CREATE USER client REQUIRE X509; GRANT ALL ON app.* TO client";
+    const MAKE_READ_ONLY: &str = "SET GLOBAL read_only = 1";
+
+    fn start() -> Self {
+        // A session must undo all of these.
+        Self::with(&["sql-mode=", "autocommit=0", "transaction-isolation=SERIALIZABLE"], &[])
+    }
+
+    fn with_tls(Certificates { ca, server, .. }: &Certificates) -> Self {
+        Self::with(&[], &[("ssl-ca", ca), ("ssl-cert", &server.cert), ("ssl-key", &server.key)])
+    }
+
+    fn url_of(user: &str, hosts: &str) -> String {
+        format!("mariadb://{user}@{hosts}/app")
+    }
+
+    fn url(&self) -> String {
+        self.url()
+    }
+
+    fn run(&self, sql: &str) -> String {
+        self.query(&format!("SET autocommit = 1; {sql}"))
+    }
+
+    fn crash(&mut self) {
+        self.kill();
+    }
+}
+
+#[tokio::test]
+async fn url_without_a_database_is_a_wrong_setting() {
+    let closed = lock_tests::Port::reserve();
+    assert_wrong_setting(builder(format!("mysql://shop:s3cret@{}/", closed.address())), "names no database").await;
+}
+
+#[tokio::test]
+async fn health_names_a_server_that_does_not_sync() {
+    let server = MySql::with(&["innodb-flush-log-at-trx-commit=2"], &[]);
+    let socket = format!("mysql://root@/app?charset=utf8mb4&socket={}/data/socket", server.dir().display());
+    let warnings = connect(socket).await.health().await.warnings;
+    assert!(warnings[0].problem.contains("innodb_flush_log_at_trx_commit"), "{warnings:?}");
+}

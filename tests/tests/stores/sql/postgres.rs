@@ -1,0 +1,113 @@
+//! `postgres://`, directly and behind PgBouncer.
+
+use lock_tests::{Certificates, PgBouncer, Postgres, Proxy};
+
+use super::{Database, connect};
+use crate::suite::{Fixture, conformance, tools::*};
+
+conformance!(start, processes, leases, links);
+sql_cases!(Postgres);
+
+fn start() -> Fixture {
+    let server = Postgres::start();
+    Fixture::new(server.url()).address(server.address()).entries(move |prefix| server.rows(prefix))
+}
+
+impl Database for Postgres {
+    const MANUAL: &str = include_str!("../../../../docs/stores/postgres.md");
+    const SCHEMA: &str = include_str!("../../../../lock-runtime/src/store/sql/postgres/schema.sql");
+    const ADD_USER: &str = "CREATE USER shop PASSWORD 's3cret/@ +'; REVOKE CREATE ON SCHEMA public FROM PUBLIC;";
+    const ADD_CERTIFIED_USER: &str = "CREATE USER client SUPERUSER";
+    const MAKE_READ_ONLY: &str = "ALTER DATABASE postgres SET default_transaction_read_only = on";
+
+    fn start() -> Self {
+        // Grants must be durable although the application's own writes are not.
+        Self::with(&["synchronous_commit=off", "wal_writer_delay=10s"], &[])
+    }
+
+    fn with_tls(Certificates { ca, server, .. }: &Certificates) -> Self {
+        Self::with(&["ssl=on"], &[("ssl_ca_file", ca), ("ssl_cert_file", &server.cert), ("ssl_key_file", &server.key)])
+    }
+
+    fn url_of(user: &str, hosts: &str) -> String {
+        format!("postgresql://{user}@{hosts}/postgres")
+    }
+
+    fn url(&self) -> String {
+        self.url()
+    }
+
+    fn run(&self, sql: &str) -> String {
+        self.query(sql)
+    }
+
+    fn crash(&mut self) {
+        self.crash();
+    }
+}
+
+#[tokio::test]
+async fn waiter_is_woken_by_push_and_does_not_poll_quickly() {
+    let server = Postgres::start();
+    let proxy = Proxy::start(server.address());
+    let (a, b) = join!(connect(server.url()), connect(Postgres::url_of("postgres", &proxy.address().to_string())));
+    let guard = a.lock("k").acquire().await.unwrap();
+    let waiter = spawn(b.lock("k").run(async {}));
+    until_waiting(&a, "k", 1).await;
+    // A client that polled would send something every 50 ms.
+    until_quiet(&proxy).await;
+
+    let push = proxy.hold_next(lock_tests::Flow::Replies, lock_tests::containing("lock_runtime_"));
+    guard.release().await;
+    soon("the push comes", push.sprung()).await;
+    push.release();
+    waiter.await.unwrap().unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn contention_fails_no_call_where_transactions_are_serializable() {
+    let (server, room) = (Postgres::with(&["default_transaction_isolation=serializable"], &[]), Room::default());
+    let managers = join_all((0..4).map(|_| connect(server.url()))).await;
+    run_all((0..200).map(|call| managers[call % 4].lock("k").fair(true).run(room.visit(ONCE)))).await;
+    assert_eq!(room.most(), 1);
+    eventually("the row is swept", async || server.rows("") == 0).await;
+    assert!(!server.log().contains("could not serialize"), "{}", server.log());
+}
+
+#[tokio::test]
+async fn pasted_url_works_and_may_name_a_schema() {
+    let certificates = Certificates::generate();
+    let server = Postgres::with_tls(&certificates);
+    server.query("CREATE SCHEMA locks; CREATE USER shop SUPERUSER PASSWORD 'pw'");
+    let url = format!(
+        "postgresql:///postgres?host=localhost&port={}&user=shop&password=pw&sslmode=verify-full&sslrootcert={}\
+         &channel_binding=require&connect_timeout=10&application_name=shop&options=-c%20search_path%3Dlocks",
+        server.port(),
+        certificates.ca.display(),
+    );
+    let _guard = connect(url).await.lock("k").acquire().await.unwrap();
+    assert_eq!(server.query("SELECT encode(name, 'escape') FROM locks.lock_runtime_locks"), "lock:k");
+}
+
+#[tokio::test]
+async fn health_names_a_pooler_that_drops_pushes_and_a_server_that_does_not_sync() {
+    let server = Postgres::with(&["fsync=off"], &[]);
+    let pooler = PgBouncer::start(&server);
+    let (direct, pooled) = join!(connect(server.url()), connect(pooler.url()));
+    let problems = async |manager: &LockManager| format!("{:?}", manager.health().await.warnings);
+    eventually("the pooler is noticed", async || problems(&pooled).await.contains("LISTEN")).await;
+    let problems = problems(&direct).await;
+    assert!(problems.contains("fsync") && !problems.contains("LISTEN"), "{problems}");
+}
+
+mod pgbouncer {
+    use super::*;
+
+    conformance!(start, processes, leases);
+
+    fn start() -> Fixture {
+        let server = Postgres::start();
+        let pooler = PgBouncer::start(&server);
+        Fixture::new(pooler.url()).keep(pooler).entries(move |prefix| server.rows(prefix))
+    }
+}
