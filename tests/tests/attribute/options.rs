@@ -4,6 +4,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use lock_runtime::{LockError, LockManager, LossReason, distributed_lock, testing};
+use lock_tests::{PATIENCE, Scratch, eventually};
 use tokio::time::{Instant, sleep};
 
 use crate::{Outcome, Path, taken, with_manager};
@@ -199,23 +200,22 @@ async fn permits_let_that_many_in_each_with_its_index() {
     .await;
 }
 
-#[tokio::test(start_paused = true)]
+/// On files, where plain calls of one process would share one place in the line.
+#[tokio::test]
 async fn fair_calls_each_queue_at_the_store() {
-    #[distributed_lock(key = "k", fair = true)]
-    async fn call() -> Outcome {
+    #[distributed_lock(key = "k", fair = true, wait = PATIENCE, manager = manager)]
+    async fn call(manager: &LockManager) -> Outcome {
         Ok(())
     }
-    with_manager(async |manager| {
-        let rival = manager.lock("k").acquire().await.unwrap();
-        let look = async {
-            sleep(SECOND).await;
-            let waiters = manager.inspect("k").await.unwrap().unwrap().waiters;
-            rival.release().await;
-            Ok(waiters)
-        };
-        assert_eq!(tokio::try_join!(call(), call(), call(), look).unwrap().3, 3);
-    })
-    .await;
+    let dir = Scratch::new();
+    let manager = &LockManager::connect(&format!("file://{}", dir.path().display())).await.unwrap();
+    let rival = manager.lock("k").acquire().await.unwrap();
+    let let_them_in = async {
+        eventually("three are in line", async || manager.inspect("k").await.unwrap().unwrap().waiters == 3).await;
+        rival.release().await;
+        Ok(())
+    };
+    tokio::try_join!(call(manager), call(manager), call(manager), let_them_in).unwrap();
 }
 
 #[tokio::test]
