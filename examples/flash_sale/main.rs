@@ -3,6 +3,7 @@
 //! ```text
 //! cargo run --release --example flash_sale
 //! cargo run --release --example flash_sale -- --store redis://127.0.0.1:6379
+//! cargo run --release --example flash_sale --features postgres -- --store postgres://shop@127.0.0.1/shop
 //! ```
 //!
 //! The lock is in `shop.rs`. This file starts copies of itself as the shop's processes, and counts what they sell.
