@@ -48,7 +48,7 @@ pub fn elements<I: Iterator>(collection: impl Collection<I>) -> Take<I> {
 /// A borrow on its way to a collection that may lie behind pointers, as in `&Arc<[T]>`.
 ///
 /// Method lookup tries `self`, `&self` and `&mut self` in turn, so `peel` stops at a collection, else follows
-/// a pointer, else leaves the value for [`Collection`] to report.
+/// a pointer, else leaves the value for `elements` to report.
 pub struct Peeled<'a, T: ?Sized>(pub &'a T);
 
 impl<'a, T: ?Sized> Peeled<'a, T>

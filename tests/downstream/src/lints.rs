@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use locks::{distributed_lock, LockError, LockManager};
+use locks::{LockError, LockManager, distributed_lock};
 
 pub type Outcome<T = ()> = Result<T, LockError>;
 

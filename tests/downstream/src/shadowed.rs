@@ -2,7 +2,7 @@
 
 #![no_implicit_prelude]
 
-use ::locks::{distributed_lock, LockError};
+use ::locks::{LockError, distributed_lock};
 
 pub struct Result;
 pub struct Box;
