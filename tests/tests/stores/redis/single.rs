@@ -29,8 +29,8 @@ impl Own {
 async fn holder_whose_key_is_deleted_is_told_and_leaves_its_successor_alone() {
     let own = Own::start();
     let t = own.test();
-    let ((a, b), name) = (join!(t.builder().lease(ms(6000)).connect(), t.manager()), format!("{}k", t.prefix));
-    let (a, holder) = (a.clone().unwrap(), Holder::enter(a.unwrap().lock("k")).await);
+    let ((a, b), name) = (t.rivals().await, format!("{}k", t.prefix));
+    let holder = Holder::enter(a.lock("k").lease(ms(6000))).await;
     assert_eq!(own.redis.query::<u32>(&["DEL", &name]), 1);
     let successor = Holder::enter(b.lock("k")).await;
     let stored = || own.redis.query::<Vec<Vec<u8>>>(&["HGETALL", &name]);
@@ -92,7 +92,9 @@ async fn dropped_call_frees_its_key_while_its_reply_is_still_held_back() {
 
 /// Asserts that a waiter behind `proxy` enters by its slow poll, long before the holder's lease would have ended.
 async fn assert_enters_without_a_push(t: &Test<'_>, proxy: &Proxy) {
-    let (waiting, holding) = (t.builder_via(proxy.address()).connect_lazy().unwrap(), t.manager().await);
+    // A subscription that timed out would be made again, and that wakes every waiter.
+    let (waiting, holding) =
+        (t.builder_via(proxy.address()).request_timeout(LONG_LEASE).connect_lazy().unwrap(), t.manager().await);
     let holder = Holder::enter(holding.lock("k")).await;
     let waiter = spawn(waiting.lock("k").run(async {}));
     until_waiting(&holding, "k", 1).await;
@@ -177,7 +179,7 @@ async fn wrong_password_is_a_wrong_setting_and_is_never_shown() {
 }
 
 #[tokio::test]
-async fn server_that_does_not_know_the_login_command_does_not_get_the_password_shown() {
+async fn password_that_the_server_quotes_back_is_not_shown() {
     // Redis quotes the arguments of a command that it does not know.
     let redis = Redis::with_config("rename-command AUTH \"\"\nrename-command HELLO \"\"", &[]);
     let builder = LockManager::builder(redis.url()).password(PASSWORD).request_timeout(PROMPTLY);

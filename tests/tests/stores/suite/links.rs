@@ -139,10 +139,14 @@ async fn assert_holds_through(t: &Test<'_>, key: &str, fault: impl AsyncFnOnce(&
 }
 
 pub async fn swallowed_renewal_is_retried(t: &Test<'_>) {
-    join!(
-        assert_holds_through(t, "request", async |proxy| proxy.swallow_next(Flow::Requests, nth(0)).sprung().await),
-        assert_holds_through(t, "reply", async |proxy| proxy.swallow_reply_to(nth(0)).sprung().await),
-    );
+    // The first may be a ping.
+    for_each_request(async |index| {
+        let request = async |proxy: &Proxy| proxy.swallow_next(Flow::Requests, nth(index)).sprung().await;
+        let reply = async |proxy: &Proxy| proxy.swallow_reply_to(nth(index)).sprung().await;
+        let keys = [format!("request{index}"), format!("reply{index}")];
+        join!(assert_holds_through(t, &keys[0], request), assert_holds_through(t, &keys[1], reply));
+    })
+    .await;
 }
 
 pub async fn holder_keeps_its_lock_through_reconnects(t: &Test<'_>) {
