@@ -28,7 +28,7 @@ pub use self::{
     postgres::{PgBouncer, Postgres},
     process::{Process, Scratch, Signal},
     proxy::{Flow, Proxy, Trap, containing},
-    redis::Redis,
+    redis::{Cluster, Redis, Replicated, Sentinel, Setup},
     server::{Server, accepts},
     wait::{PATIENCE, block_until, eventually, soon},
     zookeeper::ZooKeeper,

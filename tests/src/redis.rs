@@ -1,4 +1,9 @@
-//! A Redis server.
+//! A Redis server, and deployments of several.
+
+mod cluster;
+mod replicated;
+mod sentinel;
+mod setup;
 
 use std::{
     env, fs,
@@ -11,12 +16,13 @@ use std::{
 
 use redis::{Client, Connection, FromRedisValue};
 
-use crate::{PATIENCE, Server};
+pub use self::{cluster::Cluster, replicated::Replicated, sentinel::Sentinel, setup::Setup};
+use crate::{PATIENCE, Port, Server};
 
 /// A running Redis that saves nothing unless told to. It has all that a [`Server`] has.
 ///
 /// The program is `redis-server`, or what `LOCK_TEST_REDIS_SERVER` names, such as `valkey-server`.
-pub struct Redis(Server);
+pub struct Redis(Server, Option<Port>);
 
 impl Redis {
     /// Starts a server with the default settings.
@@ -39,7 +45,7 @@ impl Redis {
         let mut command = Command::new(env::var_os("LOCK_TEST_REDIS_SERVER").unwrap_or_else(|| "redis-server".into()));
         command.arg(config).args(arguments);
         server.launch(command, |address| has_loaded(address).unwrap_or(false));
-        Self(server)
+        Self(server, None)
     }
 
     /// `redis://127.0.0.1:port`.

@@ -34,14 +34,28 @@ impl Dialer {
         let greeting = self.greeting().await?;
         let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
         let opened = MultiplexedConnection::new_with_config(&greeting, self.stream(endpoint).await?, config).await;
-        let (commands, driver) = opened.map_err(|cause| error::failed(endpoint, &cause))?;
-        let driver = tokio::spawn(driver).abort_handle();
-        Ok(Connection { endpoint: endpoint.clone(), is_secure: self.is_secure(), commands, driver })
+        let (mut commands, driver) = opened.map_err(|cause| self.turned_away(endpoint, &cause))?;
+        let (driver, is_secure) = (tokio::spawn(driver).abort_handle(), self.is_secure());
+        let connection = Connection { endpoint: endpoint.clone(), is_secure, commands: commands.clone(), driver };
+        if is_secure {
+            // In TLS 1.3 a server turns a client's certificate down only after the handshake.
+            let answer = commands.send_packed_command(&redis::cmd("PING")).await;
+            answer.map_err(|cause| self.turned_away(endpoint, &cause))?;
+        }
+        Ok(connection)
     }
 
     pub(super) async fn subscriber(&self, endpoint: &Endpoint) -> Result<PubSub, StoreError> {
         let greeting = self.greeting().await?;
         PubSub::new(&greeting, self.stream(endpoint).await?).await.map_err(|cause| error::failed(endpoint, &cause))
+    }
+
+    fn turned_away(&self, endpoint: &Endpoint, cause: &RedisError) -> StoreError {
+        if self.is_secure() && cause.is_io_error() {
+            error::shut_out(endpoint, cause)
+        } else {
+            error::failed(endpoint, cause)
+        }
     }
 
     fn is_secure(&self) -> bool {

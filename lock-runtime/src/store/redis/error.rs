@@ -66,12 +66,18 @@ pub(super) fn failed(endpoint: &Endpoint, cause: &RedisError) -> StoreError {
             StoreError::setting(format!("Redis at {endpoint} refused the database number: {cause}"))
         }
         Some(code) => refused(endpoint, format!("{code} {}", cause.detail().unwrap_or_default())),
-        None if text.contains("received fatal alert") => StoreError::setting(format!(
-            "Redis at {endpoint} ended the TLS session ({text}); it may want a client certificate that it trusts, \
-             in `tls_cert` and `tls_key`"
-        )),
         None => StoreError::unavailable(format!("the connection to Redis at {endpoint} failed: {text}")),
     }
+}
+
+/// A TLS session has ended before its first reply. The server's alert is often lost in the reset that follows it.
+pub(super) fn shut_out(endpoint: &Endpoint, cause: &RedisError) -> StoreError {
+    let has_alert = cause.to_string().contains("received fatal alert");
+    let message = format!(
+        "Redis at {endpoint} ended the TLS session at once ({cause}); it may want a client certificate that it \
+         trusts, in `tls_cert` and `tls_key`"
+    );
+    if has_alert { StoreError::setting(message) } else { StoreError::unavailable(message) }
 }
 
 pub(super) fn garbled(endpoint: &Endpoint) -> StoreError {

@@ -88,7 +88,7 @@ async fn check_primary(primary: &Primary, route: &dyn Route, shared: &Shared) ->
     let (view, connection) = (primary.review().await?, &primary.connection);
     let wait_refused = connection.query_if_allowed::<Value>(cmd("WAIT").arg(0).arg(1)).await?.is_none();
     // This writes nothing, since the key is never there, but is refused as a grant would be.
-    let probe = [&view.helpers.mark[..], b":probe"].concat();
+    let probe = format!("{}:probe", view.helpers.mark);
     if view.quiet.is_none() {
         connection.query::<()>(cmd("SET").arg(probe).arg("").arg("XX")).await?;
     }

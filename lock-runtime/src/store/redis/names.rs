@@ -1,37 +1,59 @@
-//! The names of keys and channels. A key is UTF-8, so none reaches a name with the byte 0xFF.
+//! The names of keys and channels.
+//!
+//! A helper's name has the noncharacter U+FFFF after the prefix. Wherever that is in a prefix or a key it is
+//! doubled, so no lock has a helper's name. All names are UTF-8, which other clients of the server may rely on.
+
+use std::{borrow::Cow, io::Write};
 
 use redis::{Cmd, RedisWrite};
 use uuid::Uuid;
 
+const RESERVED: char = '\u{FFFF}';
+const DOUBLED: &str = "\u{FFFF}\u{FFFF}";
+
 /// The names under one prefix, for one client.
 pub(super) struct Names {
+    /// As it is stored.
     pub prefix: String,
-    pub client: Uuid,
+    client: Uuid,
 }
 
 /// The helper keys on one primary.
 #[derive(Default)]
 pub(super) struct Helpers {
     /// See [`Mark`](super::mark::Mark).
-    pub mark: Vec<u8>,
+    pub mark: String,
     /// The client's claims that were released in doubt, and whose late requests are refused.
-    pub spent: Vec<u8>,
+    pub spent: String,
+}
+
+/// A key as it is stored.
+pub(super) fn escape(key: &str) -> Cow<'_, str> {
+    if key.contains(RESERVED) { key.replace(RESERVED, DOUBLED).into() } else { key.into() }
 }
 
 impl Names {
+    pub fn new(prefix: &str, client: Uuid) -> Self {
+        Self { prefix: escape(prefix).into_owned(), client }
+    }
+
     /// Adds the name of `key`'s lock to a command.
     pub fn write_lock(&self, key: &str, command: &mut Cmd) {
-        use std::io::Write;
         let mut argument = command.writer_for_next_arg();
         // Writing to a command cannot fail.
         _ = argument.write_all(self.prefix.as_bytes());
-        _ = argument.write_all(key.as_bytes());
+        _ = argument.write_all(escape(key).as_bytes());
+    }
+
+    /// The key whose lock has this name.
+    pub fn key_of(&self, name: &str) -> Option<String> {
+        Some(name.strip_prefix(&self.prefix)?.replace(DOUBLED, &RESERVED.to_string()))
     }
 
     /// A pattern for the locks whose keys start with the text `start`.
     pub fn pattern(&self, start: &str) -> String {
-        let escaped = |letter| "*?[]\\".contains(letter).then_some('\\').into_iter().chain([letter]);
-        self.prefix.chars().chain(start.chars()).flat_map(escaped).chain(['*']).collect()
+        let quoted = |letter| "*?[]\\".contains(letter).then_some('\\').into_iter().chain([letter]);
+        self.prefix.chars().chain(escape(start).chars()).flat_map(quoted).chain(['*']).collect()
     }
 
     /// `tag` is empty, or in a Cluster the hash tag of a slot that the primary owns.
@@ -40,12 +62,12 @@ impl Names {
         Helpers { mark: self.helper(&format!("mark{tag}")), spent: self.helper(&format!("spent:{client}{tag}")) }
     }
 
-    /// Where this client's pushes come. `claims.lua` builds the same name.
-    pub fn channel(&self) -> Vec<u8> {
+    /// Where this client's pushes come. `claims.lua` builds the same name from the mark's.
+    pub fn channel(&self) -> String {
         self.helper(&format!("wake:{}", self.client.simple()))
     }
 
-    fn helper(&self, name: &str) -> Vec<u8> {
-        [self.prefix.as_bytes(), b"\xFFlock:", name.as_bytes()].concat()
+    fn helper(&self, name: &str) -> String {
+        format!("{}{RESERVED}lock:{name}", self.prefix)
     }
 }

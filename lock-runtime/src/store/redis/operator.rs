@@ -22,7 +22,7 @@ type Inspection = (u64, Vec<(i64, Vec<Vec<u8>>)>);
 
 fn write_key(shared: &Shared, key: &str, primary: &Primary, call: &mut Cmd) {
     shared.names.write_lock(key, call.arg(1));
-    call.arg(&primary.view().helpers.mark[..]);
+    call.arg(&primary.view().helpers.mark);
 }
 
 pub(super) async fn inspect(route: Arc<dyn Route>, shared: &Shared, key: &str) -> Result<Option<LockInfo>, StoreError> {
@@ -65,17 +65,13 @@ pub(super) async fn list(
     if !names.is_empty() {
         let view = primary.view();
         let arguments = |call: &mut Cmd| match shared.deployment {
-            Deployment::Cluster => _ = call.arg(0).arg(&view.helpers.mark[..]).arg(&names),
-            _ => _ = call.arg(names.len()).arg(&names).arg(&view.helpers.mark[..]),
+            Deployment::Cluster => _ = call.arg(0).arg(&view.helpers.mark).arg(&names),
+            _ => _ = call.arg(names.len()).arg(&names).arg(&view.helpers.mark),
         };
         let (now, found): Inspection = primary.connection.eval(&INSPECT, false, arguments).await?;
         // Another library's hash may be anything, so it is not listed as a lock.
         let ours = names.iter().zip(found).filter(|(_, (_, values))| !values.is_empty());
-        locks.extend(
-            ours.filter_map(|(name, (ttl, values))| {
-                describe(name.strip_prefix(&shared.names.prefix)?, ttl, &values, now)
-            }),
-        );
+        locks.extend(ours.filter_map(|(name, (ttl, values))| describe(&shared.names.key_of(name)?, ttl, &values, now)));
     }
     let cursor = match scanned.as_str() {
         "0" => (index + 1 < primaries.len()).then(|| format!("{}:0", index + 1)),

@@ -79,7 +79,7 @@ impl Primary {
     /// Reviews the mark only if it has changed.
     pub async fn glance(&self) -> Result<(), StoreError> {
         let view = self.view();
-        let stored = self.connection.query::<Option<Vec<u8>>>(cmd("GET").arg(&view.helpers.mark[..])).await;
+        let stored = self.connection.query::<Option<Vec<u8>>>(cmd("GET").arg(&view.helpers.mark)).await;
         if !stored.is_ok_and(|stored| stored.is_some_and(|stored| line_of(&stored) == view.text.as_bytes())) {
             self.review().await?;
         }

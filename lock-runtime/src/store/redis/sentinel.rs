@@ -50,7 +50,8 @@ struct Opinion {
     healthy: bool,
     /// The ids of the other Sentinels. They also tell this one apart, by whichever name it was reached.
     other_ids: BTreeSet<String>,
-    others: BTreeSet<Endpoint>,
+    /// Where they all are, this one too.
+    all: BTreeSet<Endpoint>,
 }
 
 impl Sentinels {
@@ -99,7 +100,7 @@ impl Sentinels {
             epoch: field(&state, "config-epoch").parse().unwrap_or(0),
             healthy: field(&state, "flags") == "master",
             other_ids: others.iter().map(|other| field(other, "runid")).collect(),
-            others: others.iter().filter_map(address).collect(),
+            all: others.iter().filter_map(address).chain([connection.endpoint.clone()]).collect(),
         })
     }
 
@@ -159,7 +160,7 @@ impl Panel {
         let has_majority = agreeing.map(|opinion| &opinion.other_ids).collect::<BTreeSet<_>>().len() > size / 2;
 
         let mut known = self.sentinels.known.lock();
-        known.others = opinions.iter().flat_map(|opinion| opinion.others.clone()).collect();
+        known.others = opinions.iter().flat_map(|opinion| opinion.all.clone()).collect();
         // Epochs start again when all the Sentinels are set up anew, so a majority is believed in any case.
         let (primary, _) = match &mut known.primary {
             Some(newer) if newer.1 > latest.epoch && !has_majority => newer,

@@ -61,7 +61,7 @@ impl Shared {
     pub fn new(deployment: Deployment, options: Options) -> Self {
         Self {
             deployment,
-            names: Names { prefix: options.prefix, client: options.client.id },
+            names: Names::new(&options.prefix, options.client.id),
             client: options.client,
             dialer: options.dialer,
             lease: options.lease,

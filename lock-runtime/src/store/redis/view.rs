@@ -82,7 +82,7 @@ impl View {
                 let ttl = if seat.is_some() { REPLICA_MEMORY } else { 0 };
                 let least = if reading.mark.is_some_and(|old| old.id == mark.id) { 0 } else { reading.now * 1000 };
                 let replace = |call: &mut redis::Cmd| {
-                    call.arg(1).arg(&helpers.mark[..]).arg(&found).arg(&text).arg(highest.max(least as i64)).arg(ttl);
+                    call.arg(1).arg(&helpers.mark).arg(&found).arg(&text).arg(highest.max(least as i64)).arg(ttl);
                 };
                 let (_, stored): (u64, Vec<u8>) = connection.eval(&MARK, false, replace).await?;
                 if line_of(&stored) != text.as_bytes() {
@@ -189,7 +189,7 @@ async fn read(
     // In this order, so that `INFO` is never older than the mark.
     let (plain, mut statistics) = (cmd("INFO"), cmd("INFO"));
     let (stored, info, statistics) = tokio::join!(
-        connection.eval::<(u64, Vec<u8>)>(&MARK, false, |call| _ = call.arg(1).arg(&helpers.mark[..])),
+        connection.eval::<(u64, Vec<u8>)>(&MARK, false, |call| _ = call.arg(1).arg(&helpers.mark)),
         connection.query_if_allowed::<String>(&plain),
         async {
             let Some(_) = seat else { return Ok(None) };

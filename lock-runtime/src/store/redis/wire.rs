@@ -67,7 +67,7 @@ impl Call<'_> {
         let (plain, cluster) = (is_plain(rest), shared.deployment == Deployment::Cluster);
         let write_keys = |command: &mut Cmd| {
             batch.iter().for_each(|request| shared.names.write_lock(&request.key, command));
-            command.arg(&view.helpers.spent[..]).arg(&view.helpers.mark[..]);
+            command.arg(&view.helpers.spent).arg(&view.helpers.mark);
         };
         match (cluster, self.declares_key) {
             (false, _) => write_keys(command.arg(batch.len() + 2)),

@@ -1,6 +1,15 @@
 //! Redis. The conformance suite here runs on a single server.
 
+mod cluster;
+mod data_loss;
+mod drill;
+mod hosted;
+mod neighbours;
+mod replicated;
+mod sentinel;
 mod single;
+#[cfg(feature = "tls")]
+mod tls;
 
 use lock_tests::Redis;
 
@@ -10,7 +19,5 @@ conformance!(start, processes, leases, links);
 
 fn start() -> Fixture {
     let redis = Redis::start();
-    Fixture::new(redis.url())
-        .address(redis.address())
-        .entries(move |prefix| redis.query::<Vec<Vec<u8>>>(&["KEYS", &format!("{prefix}*")]).len())
+    Fixture::new(redis.url()).address(redis.address()).entries(move |prefix| redis.count_keys(prefix))
 }

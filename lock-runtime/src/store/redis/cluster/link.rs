@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, sync::Arc};
 use async_trait::async_trait;
 use futures_util::future::{join_all, select_ok};
 use lock_core::StoreError;
-use parking_lot::Mutex;
 use redis::Value;
 
 use super::{Panel, map::Map, pool::Pool, slots::slot_of};
@@ -14,6 +13,7 @@ use crate::store::{
     redis::{
         endpoint::Endpoint,
         error::Refusal,
+        names::escape,
         primary::{Hop, Primary, Witness},
         route::{Arguments, Route},
         script::Script,
@@ -26,8 +26,6 @@ const HOPS: usize = 6;
 pub(in crate::store::redis) struct ClusterLink {
     panel: Panel,
     pool: Pool,
-    /// The map that the last batch went by.
-    used: Mutex<Arc<Map>>,
 }
 
 impl ClusterLink {
@@ -35,22 +33,23 @@ impl ClusterLink {
     pub(super) async fn open(panel: Panel, pool: Pool) -> Result<Self, StoreError> {
         let map = panel.refresh().await?;
         select_ok(map.primaries.iter().map(|endpoint| Box::pin(pool.get(endpoint)))).await?;
-        Ok(Self { panel, pool, used: Mutex::new(map) })
+        Ok(Self { panel, pool })
     }
 
     /// The latest map. A slot's new owner may have a slower clock, so its old one's sequence is read first.
     async fn map(&self) -> Result<Arc<Map>, StoreError> {
-        let (map, used) = (self.panel.map().await?, self.used.lock().clone());
-        if !Arc::ptr_eq(&map, &used) {
+        let (map, used) = (self.panel.map().await?, self.panel.cluster.used.lock().clone());
+        if !used.as_ref().is_some_and(|used| Arc::ptr_eq(&map, used)) {
+            let donors = used.as_ref().map_or_else(|| map.primaries.iter().collect(), |used| map.donors(used));
             let review = |donor| self.pool.on(donor, |primary| async move { primary.review().await });
-            join_all(map.donors(&used).into_iter().map(review)).await;
-            *self.used.lock() = map.clone();
+            join_all(donors.into_iter().map(review)).await;
+            *self.panel.cluster.used.lock() = Some(map.clone());
         }
         Ok(map)
     }
 
     fn owner(&self, map: &Map, key: &str) -> Result<usize, StoreError> {
-        let slot = slot_of(&self.pool.shared.names.prefix, key);
+        let slot = slot_of(&self.pool.shared.names.prefix, &escape(key));
         map.owner(slot).ok_or_else(|| StoreError::unavailable(format!("no node of the Cluster has slot {slot}")))
     }
 

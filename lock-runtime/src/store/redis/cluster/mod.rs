@@ -35,6 +35,8 @@ pub(super) struct Cluster {
     given: BTreeSet<Endpoint>,
     /// The map, and when its last refresh began.
     map: Mutex<Option<(Arc<Map>, Instant)>>,
+    /// The map that the last batch went by.
+    used: Mutex<Option<Arc<Map>>>,
 }
 
 impl Cluster {
@@ -48,7 +50,7 @@ impl Cluster {
                  put the hash tag in the keys",
             ));
         }
-        Ok(Arc::new(Self { given: given.into_iter().collect(), map: Mutex::default() }))
+        Ok(Arc::new(Self { given: given.into_iter().collect(), map: Mutex::default(), used: Mutex::default() }))
     }
 
     pub fn identity(&self) -> String {

@@ -63,7 +63,7 @@ end
 
 local function publish()
   for client, entries in pairs(pushes) do
-    try('PUBLISH', mark:match('^[^\255]*') .. '\255lock:wake:' .. client, table.concat(entries))
+    try('PUBLISH', mark:match('^(.*lock:)mark') .. 'wake:' .. client, table.concat(entries))
   end
 end
 

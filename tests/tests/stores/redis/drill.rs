@@ -1,0 +1,96 @@
+//! What the deployment tests are written with.
+
+use lock_runtime::{Builder, ConnectError, FOREVER, store::HealthState};
+use lock_tests::PATIENCE;
+use tokio::task::JoinHandle;
+
+pub use crate::suite::tools::*;
+
+/// Long enough for a holder to outlive a restart on a busy machine. A quiet period is as long.
+pub const LEASE: Duration = Duration::from_secs(5);
+
+pub fn builder(url: &str) -> Builder {
+    LockManager::builder(url).lease(LEASE).wait(PATIENCE).request_timeout(ms(2000))
+}
+
+pub async fn connect(url: &str) -> LockManager {
+    builder(url).connect().await.unwrap()
+}
+
+/// Two managers, which meet only in the store.
+pub async fn connect_two(url: &str) -> (LockManager, LockManager) {
+    join!(connect(url), connect(url))
+}
+
+/// A call for the key of a [`Holder`], which fails the test if it enters while that is inside.
+pub struct Rival(JoinHandle<()>);
+
+impl Rival {
+    pub fn of(holder: &Holder, manager: &LockManager) -> Self {
+        let (room, earlier) = (holder.room.clone(), holder.held.token());
+        let call = manager.lock(holder.held.key()).wait(FOREVER).run(async move {
+            assert_eq!(room.inside(), 0, "the lock has two holders");
+            assert_rising(&[earlier, token().await]);
+        });
+        Self(spawn(async { call.await.unwrap() }))
+    }
+
+    pub async fn enters(self) {
+        soon("the rival enters", self.0).await.unwrap();
+    }
+
+    /// Asserts that the holder keeps its lock until other keys are granted again and beyond, and then hands it on.
+    pub async fn follows(self, survivor: Holder, manager: &LockManager) {
+        manager.lock("another key").run(async {}).await.unwrap();
+        until_waiting_or_done(manager, survivor.held.key(), &self.0).await;
+        survivor.finish().await;
+        self.enters().await;
+    }
+}
+
+async fn until_waiting_or_done(manager: &LockManager, key: &str, rival: &JoinHandle<()>) {
+    let waits = async || matches!(manager.inspect(key).await, Ok(Some(info)) if info.waiters > 0);
+    eventually("the rival is in line", async || rival.is_finished() || waits().await).await;
+}
+
+/// Asserts that a call is soon `Unavailable`, with all of `words` in the message.
+pub async fn assert_refused(manager: &LockManager, words: &[&str]) {
+    let start = Instant::now();
+    loop {
+        let error = manager.lock("refused").wait(ONCE).run(never_runs()).await.unwrap_err();
+        assert_matches!(&error, LockError::Unavailable { .. });
+        if words.iter().all(|word| error.to_string().contains(word)) {
+            return;
+        }
+        assert!(start.elapsed() < PROMPTLY, "not all of {words:?} are in: {error}");
+        sleep(ms(50)).await;
+    }
+}
+
+/// Asserts that `connect` reports a wrong setting, with `words` in the message and no password.
+pub async fn assert_wrong_setting(builder: Builder, words: &str) {
+    let error = builder.connect().await.expect_err("it connected");
+    assert_matches!(&error, ConnectError::Setting { .. });
+    assert!(error.to_string().contains(words), "{words:?} is not in: {error}");
+    assert!(!format!("{error} {error:?}").contains("hunter2"), "a password is in: {error:?}");
+}
+
+/// Asserts that the store is ready, and returns its warnings.
+pub async fn warnings(manager: &LockManager) -> String {
+    let health = manager.health().await;
+    assert_matches!(health.state, HealthState::Ready);
+    health.warnings.iter().map(|warning| format!("{}: {}\n", warning.problem, warning.fix)).collect()
+}
+
+/// Many calls on distinct keys at full speed. Returns the highest token.
+pub async fn burst(manager: &LockManager) -> i64 {
+    let calls = (0..3000).map(|key| spawn(manager.lock(format!("burst{key}")).run(token())));
+    join_all(calls).await.into_iter().map(|token| token.unwrap().unwrap()).max().unwrap()
+}
+
+/// The ACL rules that the manual gives, for locks under `prefix`.
+pub fn documented_rules(prefix: &str) -> String {
+    let manual = include_str!("../../../../docs/stores/redis.md");
+    let (_, rules) = manual.split_once("ACL SETUSER locks on >secret ").expect("the manual has no ACL line");
+    rules.lines().next().unwrap().replace("lock:", prefix)
+}
