@@ -9,6 +9,9 @@ pub use crate::suite::tools::*;
 /// Long enough for a holder to outlive a restart on a busy machine. A quiet period is as long.
 pub const LEASE: Duration = Duration::from_secs(5);
 
+/// For the conformance suite, where each link has handshakes or several connections to make.
+pub const SHORT_LEASE: Duration = Duration::from_secs(3);
+
 pub fn builder(url: &str) -> Builder {
     LockManager::builder(url).lease(LEASE).wait(PATIENCE).request_timeout(ms(2000))
 }

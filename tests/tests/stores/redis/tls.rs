@@ -1,4 +1,4 @@
-//! TLS. The conformance suite here runs with a client certificate, as a user with the manual's ACL line.
+//! TLS. The conformance suite here runs as a user with the manual's ACL line.
 
 use lock_tests::{Certificates, Cluster, PATIENCE, Sentinel, Setup};
 
@@ -9,9 +9,15 @@ conformance!(start, processes, leases);
 
 fn start() -> Fixture {
     let certificates = Certificates::generate();
-    let redis = Setup::default().tls(&certificates).start(&format!("user locks on >pw {}", documented_rules("*case")));
-    let url = format!("rediss://locks:pw@localhost:{}?{}", redis.public_port(), settings(&certificates));
-    Fixture::new(url).keep(certificates).entries(move |prefix| redis.count_keys(prefix))
+    // Checking a client's certificate costs Redis several milliseconds, and the suite opens a thousand connections.
+    let lines = format!(
+        "tls-auth-clients no
+user locks on >pw {}",
+        documented_rules("*case")
+    );
+    let redis = Setup::default().tls(&certificates).start(&lines);
+    let url = format!("rediss://locks:pw@localhost:{}?tls_ca={}", redis.public_port(), certificates.ca.display());
+    Fixture::new(url).short_lease(SHORT_LEASE).keep(certificates).entries(move |prefix| redis.count_keys(prefix))
 }
 
 fn settings(certificates: &Certificates) -> String {
