@@ -7,17 +7,20 @@ use crate::{
     ensemble::{ask, figure},
 };
 
-const DEBIAN_CLASSPATH: &str = "/usr/share/java/zookeeper.jar:/usr/share/java/slf4j-simple.jar";
-/// A JVM that starts quickly and stays small.
-const SMALL_JVM: &[&str] = &["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
+/// The server's jar names what it needs, but for a logger and a jar that TLS uses.
+const DEBIAN_CLASSPATH: &str =
+    "/usr/share/java/zookeeper.jar:/usr/share/java/netty-codec.jar:/usr/share/java/slf4j-simple.jar";
 
 /// Starts ZooKeeper, from Debian's jars or from those in `LOCK_TEST_ZOOKEEPER_CLASSPATH`.
 pub struct ZooKeeper;
 
 impl ZooKeeper {
+    /// A JVM that starts quickly and stays small.
+    pub const SMALL_JVM: &[&str] = &["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
+
     /// Starts an ensemble of this many small nodes, and waits until each serves requests.
     pub fn start(nodes: usize) -> Ensemble {
-        Self::with(nodes, "", SMALL_JVM)
+        Self::with(nodes, "", Self::SMALL_JVM)
     }
 
     /// As [`start`](Self::start), with more lines for `zoo.cfg` and these options for the JVM.

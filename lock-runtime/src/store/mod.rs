@@ -16,10 +16,14 @@
 
 pub(crate) mod address;
 pub(crate) mod config;
+#[cfg(feature = "etcd")]
+mod etcd;
 #[cfg(unix)]
 mod file;
 #[allow(dead_code)]
 pub(crate) mod ledger;
+#[cfg(any(feature = "etcd", feature = "zookeeper"))]
+mod line;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
 mod report;
@@ -30,6 +34,8 @@ mod sql;
 #[cfg(feature = "tls")]
 #[allow(dead_code)]
 pub(crate) mod tls;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;
 
 use std::sync::Arc;
 

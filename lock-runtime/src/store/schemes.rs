@@ -30,6 +30,16 @@ pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
         "mysql" | "mariadb" => super::sql::mysql::build(config),
         #[cfg(not(feature = "mysql"))]
         "mysql" | "mariadb" => Err(StoreError::setting("`mysql://` needs the Cargo feature `mysql` of lock-runtime")),
+        #[cfg(feature = "etcd")]
+        "etcd" | "etcd+tls" => super::etcd::build(config),
+        #[cfg(not(feature = "etcd"))]
+        "etcd" | "etcd+tls" => Err(StoreError::setting("`etcd://` needs the Cargo feature `etcd` of lock-runtime")),
+        #[cfg(feature = "zookeeper")]
+        "zookeeper" | "zookeeper+tls" => super::zookeeper::build(config),
+        #[cfg(not(feature = "zookeeper"))]
+        "zookeeper" | "zookeeper+tls" => {
+            Err(StoreError::setting("`zookeeper://` needs the Cargo feature `zookeeper` of lock-runtime"))
+        }
         scheme => Err(StoreError::setting(format!("no store has the scheme `{scheme}://`"))),
     }
 }

@@ -68,9 +68,21 @@ impl Tls {
 
     /// Runs the handshake with the server whose certificate must name `host`.
     pub async fn secure(&self, host: &str, stream: TcpStream) -> Result<TlsStream<TcpStream>, StoreError> {
+        self.secure_for(&[], host, stream).await
+    }
+
+    /// As [`secure`](Self::secure), and offers `protocols` by ALPN.
+    pub async fn secure_for(
+        &self,
+        protocols: &[&str],
+        host: &str,
+        stream: TcpStream,
+    ) -> Result<TlsStream<TcpStream>, StoreError> {
         let name = ServerName::try_from(host.to_owned())
             .map_err(|_| StoreError::setting(format!("{host:?} is not a name that a certificate can have")))?;
-        let connector = TlsConnector::from(Arc::new(self.client_config()?));
+        let mut config = self.client_config()?;
+        config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
+        let connector = TlsConnector::from(Arc::new(config));
         connector.connect(name, stream).await.map_err(|cause| handshake_failed(host, &cause))
     }
 }

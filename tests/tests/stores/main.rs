@@ -2,6 +2,8 @@
 
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 mod consensus;
+#[cfg(feature = "etcd")]
+mod etcd;
 mod file;
 mod harness;
 mod memory;
@@ -14,3 +16,5 @@ mod sql;
 // The groups for stores with a server go unused when none is tested.
 #[cfg_attr(not(feature = "redis"), allow(dead_code, unused_imports, unused_macros))]
 mod suite;
+#[cfg(feature = "zookeeper")]
+mod zookeeper;

@@ -17,8 +17,8 @@ use lock_core::{Mode::Permits, Occupancy, StoreError};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-pub(crate) use self::record::Ledger;
 use self::record::{Caller, Holder, Place, Refusal};
+pub(crate) use self::record::{Ledger, StoredClaim, StoredMode};
 use super::{Action, Answer, ClaimId, Client, Grant, HolderInfo, LockInfo, PLACE, Request};
 
 /// Microseconds since 1970, on the store's clock.

@@ -74,7 +74,7 @@ pub(super) struct Caller {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "ClaimId")]
-struct StoredClaim {
+pub(crate) struct StoredClaim {
     #[serde(with = "uuid::serde::compact")]
     client: Uuid,
     serial: u64,
@@ -82,7 +82,7 @@ struct StoredClaim {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Mode")]
-enum StoredMode {
+pub(crate) enum StoredMode {
     Write,
     Read,
     Permits(u32),

@@ -1,0 +1,186 @@
+//! Carries plans to the server, and follows the lines that claims wait in.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use futures_util::StreamExt;
+use lock_core::StoreError;
+use smallvec::SmallVec;
+
+use super::{
+    LineStore,
+    memory::{Line, Memory, Watch},
+    nodes::Borrowed,
+    plan::{Ask, plan},
+    server::{Connection, Step},
+};
+use crate::store::{Action, Answer, Notice, Request};
+
+/// The most exchanges for one batch. A free key takes one, and a key in use two.
+pub(super) const MAX_EXCHANGES: usize = 16;
+
+pub(super) fn unsettled() -> StoreError {
+    StoreError::unavailable("the key's line kept changing")
+}
+
+/// One key's part of a batch.
+struct Job<'a> {
+    key: Arc<str>,
+    asks: Vec<Ask<'a>>,
+}
+
+/// A batch under way. A stalled one can go on beside later ones, so each claim has a latest.
+struct Batch<'a> {
+    store: &'a LineStore,
+    requests: &'a [Request],
+    number: u64,
+}
+
+impl<'a> Batch<'a> {
+    fn begin(store: &'a LineStore, requests: &'a [Request]) -> Self {
+        let mut memory = store.memory.lock();
+        memory.batches += 1;
+        let number = memory.batches;
+        memory.latest.extend(requests.iter().map(|request| (request.claim, number)));
+        Self { store, requests, number }
+    }
+}
+
+impl Drop for Batch<'_> {
+    fn drop(&mut self) {
+        let mut memory = self.store.memory.lock();
+        for request in self.requests {
+            if memory.latest.get(&request.claim) == Some(&self.number) {
+                memory.latest.remove(&request.claim);
+            }
+        }
+    }
+}
+
+impl Job<'_> {
+    /// An `Acquire` that a later request has overtaken must not write: it could undo that one's grant or
+    /// release. Nor may it be granted, since the later one could undo that.
+    fn fail_overtaken(&mut self, memory: &Memory, batch: u64) {
+        for ask in &mut self.asks {
+            let Request { action, claim, .. } = ask.request;
+            if matches!(action, Action::Acquire { .. }) && memory.latest.get(claim) != Some(&batch) {
+                ask.answer = Some(Answer::Failed(StoreError::unavailable("a request stalled and was sent again")));
+            }
+        }
+    }
+}
+
+impl LineStore {
+    pub(super) async fn answer(&self, requests: &[Request]) -> Result<Vec<Answer>, StoreError> {
+        let batch = Batch::begin(self, requests);
+        let mut jobs = Vec::new();
+        let mut job_of = HashMap::new();
+        let mut places = Vec::with_capacity(requests.len());
+        for request in requests {
+            let job = *job_of.entry(&request.key).or_insert_with(|| {
+                jobs.push(Job { key: request.key.clone(), asks: Vec::new() });
+                jobs.len() - 1
+            });
+            places.push((job, jobs[job].asks.len()));
+            jobs[job].asks.push(Ask::new(request));
+        }
+
+        let server = self.nodes.borrow().await?;
+        self.drive(&*server, &mut jobs, batch.number).await?;
+        for job in &mut jobs {
+            job.fail_overtaken(&self.memory.lock(), batch.number);
+            if job.asks.iter().any(|ask| matches!(ask.answer, Some(Answer::Queued { .. }))) {
+                self.watch(&server, &job.key);
+            }
+        }
+        let answers = places.into_iter().map(|(job, ask)| jobs[job].asks[ask].answer.take());
+        server.done(answers.map(|answer| answer.unwrap_or_else(|| Answer::Failed(unsettled()))).collect())
+    }
+
+    /// Reads the lines of `keys`, and removes what has lapsed.
+    pub(super) async fn tidy(&self, server: &dyn Connection, keys: Vec<Arc<str>>) -> Result<(), StoreError> {
+        let mut jobs: Vec<_> = keys.into_iter().map(|key| Job { key, asks: Vec::new() }).collect();
+        self.drive(server, &mut jobs, 0).await
+    }
+
+    async fn drive(&self, server: &dyn Connection, jobs: &mut [Job<'_>], batch: u64) -> Result<(), StoreError> {
+        let mut open: Vec<_> = jobs.iter_mut().collect();
+        let mut lines = Vec::new().into_iter();
+        for reads in 0..=MAX_EXCHANGES {
+            let (mut steps, mut notices, mut is_sooner) = (Vec::new(), Vec::new(), false);
+            {
+                let (mut memory, now) = (self.memory.lock(), Instant::now());
+                open.retain_mut(|job| {
+                    job.fail_overtaken(&memory, batch);
+                    let line = memory.lines.entry(job.key.clone()).or_default();
+                    if let Some(entries) = lines.next() {
+                        line.absorb(entries);
+                    }
+                    let step = self.next_step(job, line, reads, &mut notices);
+                    is_sooner |= memory.schedule(&job.key, self.client.id, now);
+                    step.map(|step| steps.push(step)).is_some()
+                });
+            }
+            if is_sooner {
+                self.visit_sooner.notify_one();
+            }
+            self.push(&notices);
+            if steps.is_empty() || reads == MAX_EXCHANGES {
+                break;
+            }
+            lines = server.exchange(&steps).await?.into_iter();
+        }
+        Ok(())
+    }
+
+    /// Once there is none, wakes the waiters that the job has made room for.
+    fn next_step(&self, job: &mut Job, line: &mut Line, reads: usize, notices: &mut Vec<Notice>) -> Option<Step> {
+        let unanswered = job.asks.iter().filter(|ask| ask.answer.is_none());
+        let asking: SmallVec<[_; 2]> = unanswered.map(|ask| ask.request.claim).collect();
+        let writes = plan(&mut line.entries, &mut job.asks, &self.client, reads, Instant::now());
+        if reads == 0 || !writes.is_empty() || job.asks.iter().any(|ask| ask.answer.is_none()) {
+            let known = line.present().map(|entry| entry.name.clone()).collect();
+            return Some(Step { key: job.key.clone(), known, writes });
+        }
+        // A claim that was queued on this very read would only ask in a loop.
+        notices.extend(line.next_up(self.client.id).filter(|claim| !asking.contains(claim)).map(Notice::Claim));
+        None
+    }
+
+    fn watch(&self, server: &Borrowed, key: &Arc<str>) {
+        let mut memory = self.memory.lock();
+        let Some(Line { watch, .. }) = memory.lines.get_mut(key) else { return };
+        if watch.as_ref().is_some_and(|watch| watch.connection == server.number && !watch.task.is_finished()) {
+            return;
+        }
+        let Ok(slot) = self.watch_slots.clone().try_acquire_owned() else { return };
+        let follow = follow(self.itself.clone(), server.connection.clone(), key.clone());
+        let task = tokio::spawn(async move {
+            follow.await;
+            drop(slot);
+        });
+        *watch = Some(Watch { task, connection: server.number });
+    }
+}
+
+/// Wakes the claims whose turn comes. If it fails, their next poll starts it again.
+async fn follow(store: Weak<LineStore>, server: Arc<dyn Connection>, key: Arc<str>) -> Option<()> {
+    let mut removals = server.removals(&key).await.ok()?;
+    // For what left before the watch began.
+    store.upgrade()?.tidy(&*server, vec![key.clone()]).await.ok()?;
+    drop(server);
+    loop {
+        let name = removals.next().await?;
+        let store = store.upgrade()?;
+        let notices: Vec<_> = {
+            let mut memory = store.memory.lock();
+            let line = memory.lines.get_mut(&key)?;
+            line.mark_removed(name);
+            line.next_up(store.client.id).map(Notice::Claim).collect()
+        };
+        store.push(&notices);
+    }
+}

@@ -1,0 +1,95 @@
+//! What goes on for as long as the manager lives.
+
+use std::{
+    future::pending,
+    time::{Duration, Instant},
+};
+
+use futures_util::StreamExt;
+use lock_core::StoreError;
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::LineStore;
+use crate::store::Notice;
+
+const LINES_PER_VISIT: usize = 256;
+
+impl LineStore {
+    /// Removes this process's entries when they lapse, so that nobody has to wait and see them do so.
+    pub(super) async fn visit_lines(&self) {
+        loop {
+            let keys = self.memory.lock().due(self.client.id, Instant::now(), LINES_PER_VISIT);
+            if !keys.is_empty() {
+                self.in_background(async {
+                    let server = self.nodes.borrow().await?;
+                    self.tidy(&*server, keys).await?;
+                    server.done(())
+                })
+                .await;
+                continue;
+            }
+            let next = self.memory.lock().next_visit();
+            match next {
+                Some(next) => _ = timeout_at(next.into(), self.visit_sooner.notified()).await,
+                None => self.visit_sooner.notified().await,
+            }
+        }
+    }
+
+    /// Removes what dead processes left on keys that nobody asks for, a page at a time.
+    pub(super) async fn sweep(&self) {
+        if !self.needs_sweeping {
+            return;
+        }
+        let mut cursor = None;
+        loop {
+            sleep(Duration::from_millis(rand::random_range(2_000..10_000))).await;
+            if self.nodes.current.borrow().is_none() {
+                continue;
+            }
+            self.in_background(async {
+                let server = self.nodes.borrow().await?;
+                let (keys, next) = server.keys("", cursor.take()).await?;
+                cursor = next;
+                self.tidy(&*server, keys).await?;
+                server.done(())
+            })
+            .await;
+        }
+    }
+
+    /// Has every claim ask again when anything is revoked. Its watch also shows when the connection breaks.
+    pub(super) async fn hear_revocations(&self) {
+        let mut current = self.nodes.current.subscribe();
+        loop {
+            let attempt = current.borrow_and_update().clone();
+            let hear = async {
+                if let Some(attempt) = attempt
+                    && let Ok(server) = attempt.outcome.await
+                    && let Ok(mut rings) = server.rings().await
+                {
+                    // The first is for any that came before the watch began.
+                    self.push(&[Notice::All]);
+                    while rings.next().await.is_some() {
+                        self.push(&[Notice::All]);
+                    }
+                    self.nodes.leave(attempt.number);
+                    if !self.memory.lock().lines.is_empty() {
+                        _ = self.nodes.borrow().await.and_then(|server| server.done(()));
+                    }
+                }
+                pending::<()>().await;
+            };
+            tokio::select! {
+                () = hear => {}
+                _ = current.changed() => {}
+            }
+        }
+    }
+
+    async fn in_background(&self, work: impl Future<Output = Result<(), StoreError>>) {
+        if let Ok(Err(cause)) = timeout(self.patience, work).await {
+            tracing::debug!(%cause, "could not remove lapsed claims");
+        }
+    }
+}

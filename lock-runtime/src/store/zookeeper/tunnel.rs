@@ -1,0 +1,94 @@
+//! TLS for `zookeeper-client`, through a port on loopback.
+//!
+//! The crate only speaks to a TCP address, and its own TLS would link aws-lc and make rustls's default
+//! provider ambiguous for the whole program. The port serves one connection, which must show a secret
+//! first, so that no other user of the machine gets the client's certificate.
+
+use std::{io, net::Ipv4Addr};
+
+use lock_core::StoreError;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy_bidirectional},
+    net::{TcpListener, TcpStream},
+    sync::oneshot,
+};
+use uuid::Uuid;
+use zookeeper_client::{Client, Connector, StateWatcher};
+
+use super::failure;
+
+/// More than the client sends before it waits for an answer, even with a token for a password.
+const MAX_GREETING_BYTES: usize = 64 * 1024;
+
+pub(super) async fn connect(
+    connector: Connector,
+    server: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> Result<Client, StoreError> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(StoreError::unavailable)?;
+    let address = listener.local_addr().map_err(StoreError::unavailable)?;
+    let secret = Uuid::new_v4();
+    let (connected, session) = oneshot::channel::<StateWatcher>();
+    tokio::spawn(async move {
+        let session_ends = async {
+            let Ok(mut session) = session.await else { return };
+            while !session.state().is_terminated() {
+                session.changed().await;
+            }
+        };
+        // The port stays ours for as long as the client may reconnect to it, with its password.
+        let serve = async {
+            _ = forward(&listener, secret, server).await;
+            while listener.accept().await.is_ok() {}
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = session_ends => {}
+            () = serve => {}
+        }
+    });
+    // The server ignores the data of the `ip` scheme.
+    let client = connector.with_auth("ip", secret.as_bytes()).connect(&address.to_string()).await.map_err(failure)?;
+    _ = connected.send(client.state_watcher());
+    Ok(client)
+}
+
+async fn forward(
+    listener: &TcpListener,
+    secret: Uuid,
+    mut server: impl AsyncRead + AsyncWrite + Unpin,
+) -> io::Result<()> {
+    let (mut client, _) = listener.accept().await?;
+    client.set_nodelay(true)?;
+    server.write_all(&greeting(&mut client, secret).await?).await?;
+    server.flush().await?;
+    copy_bidirectional(&mut client, &mut server).await.map(drop)
+}
+
+/// Reads until `secret` has come, and returns all that was read.
+async fn greeting(client: &mut TcpStream, secret: Uuid) -> io::Result<Vec<u8>> {
+    let mut greeting = Vec::with_capacity(512);
+    while !greeting.windows(size_of::<Uuid>()).any(|window| window == secret.as_bytes()) {
+        if greeting.len() > MAX_GREETING_BYTES || client.read_buf(&mut greeting).await? == 0 {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+    }
+    Ok(greeting)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn nothing_reaches_the_server_without_the_secret() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let mut stranger = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        stranger.write_all(Uuid::new_v4().as_bytes()).await.unwrap();
+        stranger.shutdown().await.unwrap();
+
+        let (near, mut server) = tokio::io::duplex(64);
+        let refusal = forward(&listener, Uuid::new_v4(), near).await.unwrap_err();
+        assert_eq!(refusal.kind(), io::ErrorKind::PermissionDenied);
+        assert_eq!(server.read(&mut [0; 16]).await.unwrap(), 0);
+    }
+}
