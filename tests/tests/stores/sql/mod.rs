@@ -59,6 +59,9 @@ trait Database: std::ops::DerefMut<Target = Server> + Sized {
 
     fn start() -> Self;
     fn with_tls(certificates: &Certificates) -> Self;
+    fn without_tls() -> Self {
+        Self::start()
+    }
     fn url_of(user: &str, hosts: &str) -> String;
     fn url(&self) -> String;
     fn run(&self, sql: &str) -> String;
@@ -166,7 +169,7 @@ async fn sslmode_checks_what_it_says<D: Database>() {
     assert_wrong_setting(client(), "").await;
     assert_enters(client().tls_identity(&ours.client.cert, &ours.client.key).connect().await.unwrap().lock("k")).await;
 
-    let plain = D::start();
+    let plain = D::without_tls();
     assert_wrong_setting(builder(plain.url() + "?sslmode=require"), "does not support TLS").await;
 }
 
@@ -222,7 +225,7 @@ async fn unreadable_record_fails_its_own_key_alone<D: Database>() {
 
 async fn clients_whose_clocks_differ_by_minutes_take_turns<D: Database>() {
     let (server, scratch) = (D::start(), Scratch::new());
-    let log = scratch.path().join("log");
+    let (log, output) = (scratch.path().join("log"), scratch.path().join("output"));
     let _workers = ["-10m", "+0", "+10m"].map(|skew| {
         let mut command = Command::new("faketime");
         command.args([
@@ -235,15 +238,19 @@ async fn clients_whose_clocks_differ_by_minutes_take_turns<D: Database>() {
             "lock:",
             "10s",
         ]);
-        let mut worker = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::null())).unwrap();
+        command.stdin(Stdio::piped()).stdout(fs::File::options().create(true).append(true).open(&output).unwrap());
+        let mut worker = Process::spawn(&mut command).unwrap();
         // Fair calls are not handed over inside a process, so each goes to the server.
         let calls = format!("k, fair, for=50ms, log={}\n", log.display()).repeat(15);
         worker.child().stdin.as_mut().unwrap().write_all(calls.as_bytes()).unwrap();
         worker
     });
-    let tokens = || fs::read_to_string(&log).unwrap_or_default().lines().flat_map(str::parse).collect::<Vec<i64>>();
-    eventually("no update is lost", async || tokens().len() == 45).await;
-    assert_rising(&tokens());
+    for call in 0..45 {
+        eventually("a call ends", async || fs::read_to_string(&output).unwrap().matches("done").count() > call).await;
+    }
+    let tokens: Vec<i64> = fs::read_to_string(&log).unwrap().lines().flat_map(str::parse).collect();
+    assert_eq!(tokens.len(), 45, "an update was lost");
+    assert_rising(&tokens);
 }
 
 async fn connections_do_not_grow_with_the_locks<D: Database>() {

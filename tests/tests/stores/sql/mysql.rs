@@ -29,6 +29,11 @@ impl Database for MySql {
         Self::with(&[], &[("ssl-ca", ca), ("ssl-cert", &server.cert), ("ssl-key", &server.key)])
     }
 
+    fn without_tls() -> Self {
+        // The first is for MariaDB, and the second for MySQL.
+        Self::with(&["loose-skip-ssl", "tls-version="], &[])
+    }
+
     fn url_of(user: &str, hosts: &str) -> String {
         format!("mariadb://{user}@{hosts}/app")
     }

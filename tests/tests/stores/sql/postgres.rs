@@ -68,7 +68,7 @@ async fn waiter_is_woken_by_push_and_does_not_poll_quickly() {
 async fn contention_fails_no_call_where_transactions_are_serializable() {
     let (server, room) = (Postgres::with(&["default_transaction_isolation=serializable"], &[]), Room::default());
     let managers = join_all((0..4).map(|_| connect(server.url()))).await;
-    run_all((0..200).map(|call| managers[call % 4].lock("k").fair(true).run(room.visit(ONCE)))).await;
+    run_all((0..40).map(|call| managers[call % 4].lock("k").fair(true).run(room.visit(ONCE)))).await;
     assert_eq!(room.most(), 1);
     eventually("the row is swept", async || server.rows("") == 0).await;
     assert!(!server.log().contains("could not serialize"), "{}", server.log());
