@@ -1,7 +1,7 @@
 //! A PostgreSQL server, and PgBouncer in front of one.
 
 use std::{
-    fs,
+    env, fs,
     net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
@@ -40,7 +40,10 @@ impl Postgres {
 
         let mut command = unprivileged(program("postgres"), dir);
         command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &server.port().to_string()]);
-        for setting in ["dynamic_shared_memory_type=mmap", "max_connections=400"].iter().chain(settings) {
+        for setting in ["dynamic_shared_memory_type=mmap", "max_connections=400", "password_encryption=scram-sha-256"]
+            .iter()
+            .chain(settings)
+        {
             command.arg(format!("--{setting}"));
         }
         for (setting, file) in files {
@@ -116,8 +119,12 @@ fn client(name: &str, address: SocketAddr) -> Command {
     command
 }
 
-/// Debian keeps these programs off the `PATH`.
+/// From the directory that `LOCK_TEST_POSTGRES_BIN` names, or else where Debian keeps it, off the `PATH`.
 fn program(name: &str) -> PathBuf {
+    let chosen = env::var_os("LOCK_TEST_POSTGRES_BIN").map(|bin| Path::new(&bin).join(name));
+    if let Some(chosen) = chosen.filter(|path| path.exists()) {
+        return chosen;
+    }
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let dirs = versions.map(|version| version.path().join("bin")).chain(["/usr/sbin".into()]);
     dirs.map(|dir| dir.join(name)).filter(|path| path.exists()).max().unwrap_or_else(|| name.into())

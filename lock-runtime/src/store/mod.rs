@@ -20,7 +20,7 @@ pub(crate) mod config;
 mod etcd;
 #[cfg(unix)]
 mod file;
-#[allow(dead_code)]
+#[cfg_attr(not(unix), allow(dead_code))]
 pub(crate) mod ledger;
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 mod line;

@@ -81,6 +81,14 @@ impl Ledger {
         clients
     }
 
+    /// Until when the grants and places of `client` keep the record from being empty.
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
+    pub fn stake(&self, client: Uuid) -> Option<Micros> {
+        let holders = self.holders.iter().filter(|holder| holder.claim.client == client && !holder.ended);
+        let places = self.line.iter().filter(|place| place.claim.client == client);
+        holders.map(Holder::ends_at).chain(places.map(|place| place.until)).max()
+    }
+
     /// Ends the claims of a client that is known to be dead. What it asked to keep stays.
     pub fn bury(&mut self, client: Uuid, now: Micros) {
         self.holders.iter_mut().for_each(|holder| holder.ended |= holder.claim.client == client);

@@ -45,7 +45,7 @@ struct Table {
     identity: String,
     client: Client,
     prefix: String,
-    /// The rows on which this client has claims, as last seen, and when they end. A release starts from them.
+    /// The rows on which this client has claims, as last seen, and when those end. A release starts from them.
     known: Mutex<HashMap<Arc<str>, (Row, Micros)>>,
 }
 
@@ -66,12 +66,13 @@ impl Table {
     }
 
     /// What to take a key's row for, so that the usual call needs no read.
-    fn guess<'a>(&self, key: &str, mut requests: impl Iterator<Item = &'a Request> + Clone) -> Basis {
+    fn guess<'a>(&self, key: &str, now: Micros, mut requests: impl Iterator<Item = &'a Request> + Clone) -> Basis {
         let releases = requests.clone().any(|request| matches!(request.action, Action::Release { .. }));
-        // A renewal must find out if its row was deleted, and a swap would put the row back.
+        // A swap would put back a row that is gone: swept after our claims lapsed, or deleted, which a
+        // renewal must find out.
         let renews = requests.clone().any(|request| matches!(request.action, Action::Renew { .. }));
         match self.known.lock().remove(key) {
-            Some((row, _)) if releases && !renews => Basis::Guessed(row),
+            Some((row, end)) if releases && !renews && end > now => Basis::Guessed(row),
             None if requests.all(|request| request.action == Action::Acquire { attempt: 1 }) => {
                 Basis::Guessed(Row::default())
             }
@@ -171,9 +172,10 @@ impl Store for Table {
 #[async_trait]
 impl Link for Arc<Table> {
     async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
-        let keys = ledger::by_key(batch);
+        let (keys, now) = (ledger::by_key(batch), self.pool.now().latest);
         let key = |job: usize| &batch[keys[job][0]].key;
-        let job = |job| Job::new(self.name(key(job)), self.guess(key(job), keys[job].iter().map(|at| &batch[*at])));
+        let job =
+            |job| Job::new(self.name(key(job)), self.guess(key(job), now, keys[job].iter().map(|at| &batch[*at])));
         let pushes = self.pool.database.pushes();
 
         let mut answers = vec![Answer::Released; batch.len()];
@@ -199,10 +201,9 @@ impl Link for Arc<Table> {
         let mut known = self.known.lock();
         for (job, result) in results.into_iter().enumerate() {
             match result {
-                Ok((row, ledger)) if ledger.clients().contains(&self.client.id) => {
-                    known.insert(key(job).clone(), (row, ledger.ends_at().unwrap_or(0)));
+                Ok((row, ledger)) => {
+                    known.extend(ledger.stake(self.client.id).map(|end| (key(job).clone(), (row, end))))
                 }
-                Ok(_) => {}
                 Err(error) => keys[job].iter().for_each(|at| answers[*at] = Answer::Failed(error.clone())),
             }
         }

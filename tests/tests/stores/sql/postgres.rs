@@ -100,6 +100,18 @@ async fn health_names_a_pooler_that_drops_pushes_and_a_server_that_does_not_sync
     assert!(problems.contains("fsync") && !problems.contains("LISTEN"), "{problems}");
 }
 
+#[tokio::test]
+async fn nothing_is_granted_and_no_sessions_pile_up_while_the_synchronous_replica_is_down() {
+    let server = Postgres::with(&["synchronous_standby_names=absent"], &[]);
+    server.query(&format!("SET synchronous_commit = off; {}", Postgres::SCHEMA));
+    let manager = super::builder(server.url()).request_timeout(ms(1000)).connect().await.unwrap();
+    for key in [0, 0, 1] {
+        assert_matches!(manager.lock(key).wait(ms(1500)).run(never_runs()).await, Err(LockError::Unavailable { .. }));
+    }
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE 'CALL%'";
+    eventually("no session waits for the replica", async || server.query(waiting) == "0").await;
+}
+
 mod pgbouncer {
     use super::*;
 

@@ -1,8 +1,8 @@
 //! From a URL to a connection, and from the client library's errors to ours.
 
-use std::{future::poll_fn, io};
+use std::{future::poll_fn, io, time::Duration};
 
-use tokio::task::AbortHandle;
+use tokio::{runtime::Handle, task::AbortHandle, time::timeout};
 use tokio_postgres::{
     AsyncMessage, Client, Notification,
     config::{ChannelBinding, SslMode, TargetSessionAttrs},
@@ -21,6 +21,7 @@ use crate::store::{
 };
 
 const PORT: u16 = 5432;
+const CANCEL_LIMIT: Duration = Duration::from_secs(2);
 
 type OnPush = Box<dyn Fn(Notification) + Send>;
 
@@ -33,12 +34,20 @@ pub(super) struct Connector {
 /// It closes when it is dropped, whatever it waits for.
 pub(super) struct Connection {
     pub client: Client,
+    /// Whether a write may be running. It is cancelled on drop: a commit that waits for a replica does not
+    /// notice that its client has gone, and such sessions would fill the server.
+    pub writing: bool,
+    tls: MakeRustlsConnect,
     driver: AbortHandle,
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         self.driver.abort();
+        if let Some(runtime) = Handle::try_current().ok().filter(|_| self.writing) {
+            let (token, tls) = (self.client.cancel_token(), self.tls.clone());
+            runtime.spawn(async move { timeout(CANCEL_LIMIT, token.cancel_query(tls)).await });
+        }
     }
 }
 
@@ -107,7 +116,7 @@ impl Connector {
             config.password(password);
         }
         let tls = MakeRustlsConnect::new(verify::client_config(&self.security)?);
-        let (client, mut connection) = config.connect(tls).await.map_err(failed)?;
+        let (client, mut connection) = config.connect(tls.clone()).await.map_err(failed)?;
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
                 if let (AsyncMessage::Notification(push), Some(on_push)) = (message, &on_push) {
@@ -115,7 +124,7 @@ impl Connector {
                 }
             }
         });
-        Ok(Connection { client, driver: driver.abort_handle() })
+        Ok(Connection { client, writing: false, tls, driver: driver.abort_handle() })
     }
 }
 

@@ -104,7 +104,10 @@ impl Connection {
 #[async_trait]
 impl Session for Connection {
     async fn swap(&mut self, swap: &Swap<'_>) -> Result<Outcome, StoreError> {
-        self.call(swap).await.map_err(failed)
+        self.writing = swap.durable;
+        let outcome = self.call(swap).await;
+        self.writing = false;
+        outcome.map_err(failed)
     }
 
     async fn page(&mut self, names: Range<Vec<u8>>, now: Micros, limit: usize) -> Result<Vec<Listed>, StoreError> {
