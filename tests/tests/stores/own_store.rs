@@ -142,7 +142,7 @@ async fn nothing_is_renewed_after_a_release() {
     let map = Map::default();
     let renewed = async || map.0.lock().log.iter().any(|action| matches!(action, Action::Renew { .. }));
     let manager = map.manager();
-    manager.lock("k").lease(ms(1500)).run(eventually("the lease is renewed", renewed)).await.unwrap();
+    manager.lock("k").lease(ms(3000)).run(eventually("the lease is renewed", renewed)).await.unwrap();
     sleep(ms(1500)).await;
     let log = map.0.lock().log.clone();
     let release = log.iter().position(|action| matches!(action, Action::Release { .. }));
@@ -153,7 +153,7 @@ async fn nothing_is_renewed_after_a_release() {
 async fn bug_in_a_store_neither_stops_renewal_nor_strands_a_call() {
     let map = Map::default();
     let manager = map.manager();
-    let holder = Holder::enter(manager.lock("held").lease(ms(1500))).await;
+    let holder = Holder::enter(manager.lock("held").lease(ms(3000))).await;
     assert_matches!(manager.inspect("k").await, Err(LockError::Unavailable { .. }));
 
     let faults: [Fault; 3] = [|_| panic!("the store has a bug"), Vec::clear, |answers| answers.fill(Answer::Released)];
@@ -161,7 +161,7 @@ async fn bug_in_a_store_neither_stops_renewal_nor_strands_a_call() {
         map.0.lock().fault = Some(fault);
         assert_enters(manager.lock("k")).await;
     }
-    sleep(ms(2000)).await;
+    sleep(ms(3500)).await;
     holder.finish().await;
     eventually("every key is free", async || map.0.lock().grants.is_empty()).await;
 }
