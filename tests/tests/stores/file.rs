@@ -180,7 +180,8 @@ async fn clients_exclude_each_other_again_after_the_directory_is_deleted() {
 #[tokio::test]
 async fn held_locks_need_no_descriptors_and_leave_no_files() {
     let dir = Scratch::new();
-    let guard = connect(dir.path()).await.lock_all(0..10_000).acquire().await.unwrap();
+    let builder = LockManager::builder(format!("file://{}", dir.path().display()));
+    let guard = builder.request_timeout(PATIENCE).connect().await.unwrap().lock_all(0..10_000).acquire().await.unwrap();
     assert_eq!(records(dir.path()).len(), 10_000);
     if cfg!(target_os = "linux") {
         let open = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|fd| fs::read_link(fd.path()));
