@@ -39,7 +39,7 @@ impl Table {
         match (request.action, answer) {
             (_, Answer::Failed(error)) => self.failed(id, sent, error),
             (Action::Acquire { .. }, Answer::Granted(grant)) => self.granted(id, sent, &grant),
-            (Action::Acquire { .. }, Answer::Queued { retry_after }) => self.queued(id, retry_after),
+            (Action::Acquire { attempt }, Answer::Queued { retry_after }) => self.queued(id, attempt, retry_after),
             (Action::Acquire { .. }, Answer::Gone | Answer::Revoked) => {
                 let owner = claim.owner;
                 self.release(id, Moment::START);
@@ -140,10 +140,10 @@ impl Table {
         self.advance(entry);
     }
 
-    fn queued(&mut self, id: Id, retry_after: Option<Duration>) {
+    fn queued(&mut self, id: Id, attempt: u32, retry_after: Option<Duration>) {
         let mut again = self.jittered(SLOW_POLL).min(retry_after.unwrap_or(Duration::MAX));
         self.heard(id);
-        if matches!(self.claims[&id].stage, Stage::Asking { shadowed: true, .. }) {
+        if matches!(self.claims[&id].stage, Stage::Asking { shadowed, .. } if attempt <= shadowed) {
             again = again.min(SHADOWED_RETRY);
         } else {
             self.set_queued(id, true);

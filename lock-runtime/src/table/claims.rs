@@ -54,8 +54,9 @@ pub(super) enum Stage {
     Asking {
         /// The store last said `Queued`.
         queued: bool,
-        /// The last ask may have overtaken a release of this process, so `Queued` proves no rival.
-        shadowed: bool,
+        /// The last attempt that may have overtaken a release of this process, or zero. `Queued` to it, or to
+        /// an earlier one, proves no rival.
+        shadowed: u32,
     },
     Held(Tenure),
     /// No longer renewed, and released when its owner goes.
@@ -145,7 +146,7 @@ impl Table {
             call: ticket.call.clone(),
             entry: ticket.entry,
             owner,
-            stage: Stage::Asking { queued: false, shadowed: false },
+            stage: Stage::Asking { queued: false, shadowed: 0 },
             posted: None,
             attempts: 0,
             unsent: 0,
@@ -270,7 +271,9 @@ impl Table {
         let (action, keep, again) = match &mut claim.stage {
             Stage::Lost => return None,
             Stage::Asking { shadowed, .. } => {
-                *shadowed = !entry.releases.all_precede(self.lane);
+                if !entry.releases.all_precede(self.lane) {
+                    *shadowed = claim.attempts + 1;
+                }
                 let again = Duration::from_millis(SLOW_POLL.end);
                 (Action::Acquire { attempt: claim.attempts + 1 }, terms.min_hold.get(), Some(again))
             }

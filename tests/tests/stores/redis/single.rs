@@ -210,3 +210,25 @@ async fn paused_time_does_not_run_out_a_real_store() {
     let manager = own.test().manager().await;
     manager.lock("k").run(sleep(LONG_LEASE * 10)).await.unwrap();
 }
+
+#[tokio::test]
+async fn late_refusal_that_only_met_our_own_release_is_not_busy() {
+    let own = Own::start();
+    let (manager, proxy) = own.test().proxied(|builder| builder.request_timeout(LONG_LEASE)).await;
+    let guard = manager.lock("needle").acquire().await.unwrap();
+    let release = proxy.hold_next(Flow::Requests, containing("needle"));
+    drop(guard);
+    release.sprung().await;
+
+    let refusal = proxy.hold_reply_to(containing("needle"));
+    let call = spawn(manager.lock("needle").wait(ONCE).run(async {}));
+    refusal.sprung().await;
+    // The keeper asks again meanwhile, behind the release. The first answer must not be taken for that one's.
+    proxy.hold(Flow::Requests);
+    sleep(ms(1000)).await;
+    refusal.release();
+    sleep(ms(300)).await;
+    release.release();
+    proxy.heal();
+    call.await.unwrap().unwrap();
+}
