@@ -1,5 +1,7 @@
 //! What Redis's errors mean for a caller.
 
+use std::time::{Duration, Instant};
+
 use lock_core::{StoreError, StoreErrorKind};
 use redis::{ErrorKind, RedisError};
 
@@ -21,6 +23,22 @@ impl Refusal {
 
     pub fn code(&self) -> &str {
         self.text.split(' ').next().unwrap_or_default()
+    }
+}
+
+/// One of several servers has not answered in time.
+#[derive(Debug, thiserror::Error)]
+#[error("Redis at {endpoint} did not answer within {limit:.0?}")]
+pub(super) struct Silence {
+    pub endpoint: Endpoint,
+    pub limit: Duration,
+    pub at: Instant,
+}
+
+impl Silence {
+    /// Whether the error is a silence so recent that the server is likely to be silent still.
+    pub fn lasts(error: &StoreError) -> bool {
+        error.cause().downcast_ref().is_some_and(|silence: &Self| silence.at.elapsed() < silence.limit * 5)
     }
 }
 

@@ -183,3 +183,6 @@ fn note_server(mark: &mut Mark, reading: &Reading) {
     (mark.may_evict, mark.evicted) = (info.eviction.is_some(), info.evicted);
     (mark.run, mark.history, mark.earlier_history) = (info.run, info.history, info.earlier_history);
 }
+
+#[cfg(test)]
+mod tests;

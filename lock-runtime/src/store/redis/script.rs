@@ -20,7 +20,7 @@ macro_rules! script {
 }
 
 // `scripts/lint-lua` reads these lines.
-pub(super) static BATCH: LazyLock<Script> = script!("record", "batch", "claims", "requests");
+pub(super) static BATCH: LazyLock<Script> = script!("record", "batch", "claims", "requests", "keys");
 pub(super) static INSPECT: LazyLock<Script> = script!("record", "operator", "inspect");
 pub(super) static MARK: LazyLock<Script> = script!("record", "mark");
 pub(super) static REVOKE: LazyLock<Script> = script!("record", "operator", "claims", "revoke");

@@ -37,7 +37,7 @@ pub(super) struct Sentinels {
 
 #[derive(Default)]
 struct Known {
-    /// The Sentinels that the others name, so that a majority can be found from a URL with only one.
+    /// The Sentinels that the last answers named, so that a majority can be found from a URL with only one.
     others: BTreeSet<Endpoint>,
     /// The primary of the latest configuration, and its epoch.
     primary: Option<(Endpoint, u64)>,
@@ -77,7 +77,8 @@ impl Sentinels {
     pub async fn route(self: &Arc<Self>, shared: &Arc<Shared>) -> Result<Direct, StoreError> {
         let peers = Peers::new(self.dialer.clone(), shared.request_timeout / 3);
         let panel = Panel { sentinels: self.clone(), peers };
-        let (primary, _) = panel.poll().await?;
+        // If this one is out of date, its primary is found out by the first grant.
+        let (primary, _) = panel.poll(Until::AnyAnswer).await?;
         Ok(Direct { primary: Primary::connect(shared, &primary).await?, overseer: Some(Box::new(panel)) })
     }
 
@@ -119,6 +120,12 @@ impl Sentinels {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Until {
+    AnyAnswer,
+    Majority,
+}
+
 /// One runtime's connections to the Sentinels.
 struct Panel {
     sentinels: Arc<Sentinels>,
@@ -127,7 +134,7 @@ struct Panel {
 
 impl Panel {
     /// Returns the latest primary that anyone has named, and whether a majority finds it healthy.
-    async fn poll(&self) -> Result<(Endpoint, bool), StoreError> {
+    async fn poll(&self, until: Until) -> Result<(Endpoint, bool), StoreError> {
         let sentinels = &self.sentinels;
         let (mut opinions, mut failure) = (Vec::<Opinion>::new(), None);
         let mut asked = BTreeSet::new();
@@ -143,8 +150,10 @@ impl Panel {
                     }
                     Err(_) => {}
                 }
-                if let Some(verdict @ (_, true)) = self.weigh(&opinions) {
-                    return Ok(verdict);
+                if let Some((primary, has_majority)) = self.weigh(&opinions)
+                    && (has_majority || until == Until::AnyAnswer)
+                {
+                    return Ok((primary, has_majority));
                 }
             }
             asked.append(&mut unasked);
@@ -173,7 +182,7 @@ impl Panel {
 #[async_trait]
 impl Witness for Panel {
     async fn vouch(&self, primary: &Endpoint) -> Result<(), StoreError> {
-        match self.poll().await? {
+        match self.poll(Until::Majority).await? {
             (named, true) if named == *primary => Ok(()),
             _ => Err(StoreError::unavailable("no majority of the Sentinels finds it a healthy primary")),
         }
@@ -185,7 +194,7 @@ impl Overseer for Panel {
     async fn check(&self, primary: &Primary, afresh: bool) -> Result<(), StoreError> {
         if afresh {
             // While no Sentinel answers, none replaces the primary either.
-            _ = self.poll().await;
+            _ = self.poll(Until::Majority).await;
         }
         let endpoint = &primary.connection.endpoint;
         match &self.sentinels.known.lock().primary {

@@ -15,7 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    bytes::millis, connection::Dialer, endpoint::Endpoint, names::Names, review::Memory, settings::Options, view::View,
+    bytes::millis, connection::Dialer, endpoint::Endpoint, error::Silence, names::Names, review::Memory,
+    settings::Options, view::View,
 };
 use crate::store::Client;
 
@@ -125,6 +126,8 @@ pub(super) async fn within<T>(
 ) -> Result<T, StoreError> {
     match select(std::pin::pin!(request), futures_timer::Delay::new(limit)).await {
         Either::Left((outcome, _)) => outcome,
-        Either::Right(_) => Err(StoreError::unavailable(format!("{endpoint} did not answer within {limit:.0?}"))),
+        Either::Right(_) => {
+            Err(StoreError::unavailable(Silence { endpoint: endpoint.clone(), limit, at: Instant::now() }))
+        }
     }
 }

@@ -58,7 +58,9 @@ impl View {
     pub async fn take(connection: &Connection, shared: &Shared, lease: Duration) -> Result<Self, StoreError> {
         let (seat, listed_replica) = match shared.deployment {
             Deployment::Cluster => match cluster::find_seat(connection).await? {
-                (None, replicated) => return Ok(Self::unseated(connection, replicated)),
+                (None, replicated) => {
+                    return Ok(Self { helpers: shared.names.helpers(""), ..Self::unseated(connection, replicated) });
+                }
                 seated => seated,
             },
             _ => (None, false),

@@ -3,7 +3,7 @@
 use std::{ops::Range, time::Duration};
 
 use ahash::AHashSet;
-use lock_core::StoreError;
+use lock_core::{Mode, StoreError};
 use redis::Cmd;
 
 use super::{
@@ -64,7 +64,8 @@ impl Call<'_> {
         let Self { shared, view, batch, .. } = *self;
         let releases = batch.iter().take_while(|request| is_plain_release(request)).count();
         let rest = &batch[releases..];
-        let (plain, cluster) = (is_plain(rest), shared.deployment == Deployment::Cluster);
+        let plain = if is_plain(rest) { 1 + u8::from(rest.iter().any(|it| it.mode == Mode::Read)) } else { 0 };
+        let cluster = shared.deployment == Deployment::Cluster;
         let write_keys = |command: &mut Cmd| {
             batch.iter().for_each(|request| shared.names.write_lock(&request.key, command));
             command.arg(&view.helpers.spent).arg(&view.helpers.mark);
@@ -79,7 +80,8 @@ impl Call<'_> {
         put(bytes, 4, self.number.into());
         put(bytes, 2, batch.len() as u64);
         put(bytes, 2, releases as u64);
-        bytes.extend([plain, cluster, shared.names.prefix.is_empty(), view.replicated].map(u8::from));
+        bytes.push(plain);
+        bytes.extend([cluster, shared.names.prefix.is_empty(), view.replicated].map(u8::from));
         // All ones is -1.
         put(bytes, 8, view.evicted.unwrap_or(u64::MAX));
         put(bytes, 8, shared.highest() as u64);
@@ -149,9 +151,7 @@ impl Call<'_> {
                 (b'Q' | b'F', _) => Answer::Queued { retry_after: soon() },
                 (b'X', _) => Answer::Gone,
                 (b'R', _) => Answer::Revoked,
-                (b'C', lock_core::Mode::Permits(asked)) => {
-                    Answer::Failed(StoreError::permits_differ(asked, value as u32))
-                }
+                (b'C', Mode::Permits(asked)) => Answer::Failed(StoreError::permits_differ(asked, value as u32)),
                 (b'E', _) => Answer::Failed(error::refused(from, text)),
                 _ => return None,
             };

@@ -1,6 +1,7 @@
 //! Redis. The conformance suite here runs on a single server.
 
 mod cluster;
+mod crowds;
 mod data_loss;
 mod drill;
 mod hosted;

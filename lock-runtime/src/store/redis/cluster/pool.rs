@@ -14,17 +14,18 @@ use parking_lot::Mutex;
 
 use crate::store::redis::{
     endpoint::Endpoint,
-    error::Refusal,
+    error::{Refusal, Silence},
     primary::Primary,
     shared::{Shared, within},
 };
 
 type Connecting = SharedFuture<BoxFuture<'static, Result<Arc<Primary>, StoreError>>>;
 
+#[derive(Clone)]
 struct Entry {
     connecting: Connecting,
     /// Why the node is refused until `connecting` is done.
-    failure: Option<StoreError>,
+    silence: Option<StoreError>,
 }
 
 pub(super) struct Pool {
@@ -43,29 +44,26 @@ impl Pool {
     }
 
     pub async fn get(&self, endpoint: &Endpoint) -> Result<Arc<Primary>, StoreError> {
-        let connecting = {
+        let Entry { connecting, silence } = {
             let mut entries = self.entries.lock();
-            let failure = match entries.get(endpoint).map(|entry| (entry, entry.connecting.peek())) {
+            let known = entries.get(endpoint);
+            match known.map(|entry| (entry, entry.connecting.peek())) {
                 Some((_, Some(Ok(primary)))) if !primary.connection.is_closed() => return Ok(primary.clone()),
-                Some((Entry { failure: Some(cause), .. }, None)) => return Err(cause.clone()),
-                Some((entry, None)) => Err(entry.connecting.clone()),
-                Some((_, Some(Err(cause)))) => Ok(Some(cause.clone())),
-                _ => Ok(None),
-            };
-            match failure {
-                Err(connecting) => connecting,
-                Ok(failure) => {
-                    let entry = self.connect(endpoint, failure.clone());
-                    let connecting = entry.connecting.clone();
-                    entries.insert(endpoint.clone(), entry);
-                    failure.map_or(Ok(connecting), Err)?
+                Some((entry, None)) => entry.clone(),
+                ended => {
+                    let entry = self.connect(endpoint, ended.and_then(|(_, outcome)| outcome?.as_ref().err()));
+                    entries.insert(endpoint.clone(), entry.clone());
+                    entry
                 }
             }
         };
-        connecting.await
+        match silence {
+            Some(cause) => Err(cause),
+            None => connecting.await,
+        }
     }
 
-    /// Does `work` on the node, within the limit. A failure that is not a redirect ends the connection.
+    /// Does `work` on the node, within the limit. A failure other than an error reply ends the connection.
     pub async fn on<T, F>(&self, endpoint: &Endpoint, work: impl FnOnce(Arc<Primary>) -> F) -> Result<T, StoreError>
     where
         F: Future<Output = Result<T, StoreError>>,
@@ -81,7 +79,7 @@ impl Pool {
             && connected
             && Refusal::of(cause).is_none()
         {
-            self.entries.lock().insert(endpoint.clone(), self.connect(endpoint, Some(cause.clone())));
+            self.entries.lock().insert(endpoint.clone(), self.connect(endpoint, Some(cause)));
         }
         outcome
     }
@@ -91,11 +89,11 @@ impl Pool {
         self.entries.lock().retain(|endpoint, _| primaries.contains(endpoint));
     }
 
-    fn connect(&self, endpoint: &Endpoint, failure: Option<StoreError>) -> Entry {
+    fn connect(&self, endpoint: &Endpoint, last_failure: Option<&StoreError>) -> Entry {
         let (shared, endpoint, limit) = (self.shared.clone(), endpoint.clone(), self.limit());
         let connect = async move { within(limit, &endpoint, Primary::connect(&shared, &endpoint)).await };
         let connecting = connect.boxed().shared();
         tokio::spawn(connecting.clone());
-        Entry { connecting, failure }
+        Entry { connecting, silence: last_failure.filter(|cause| Silence::lasts(cause)).cloned() }
     }
 }

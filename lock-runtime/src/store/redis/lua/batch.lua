@@ -75,16 +75,17 @@ if known ~= '' then
   end
 end
 
--- In a plain batch, the rest are acquisitions of distinct keys with one time to live.
-if plain == 1 then
+-- In a plain batch, the rest are acquisitions of distinct keys with one time to live. It is 2 if any is
+-- a reader's, whose key may be too crowded to read in full.
+if plain > 0 then
   local head, ttl, terms = pack(HEAD, MAGIC, VERSION, HELD, now, now, sequence, 0), argv[3], 3 + count - releases
   local all_free = cluster == 0 and call('EXISTS', unpack(keys, releases + 1, count + 1)) == 0
   local none_spent
   for i = releases + 1, count do
     local key, field, free, fields = keys[base + i], argv[3 + i], all_free, nil
     if not free then
-      fields = try('HGETALL', key)
-      if not next(fields) then
+      fields = plain == 1 and try('HGETALL', key)
+      if fields and not next(fields) or not fields and try('EXISTS', key) == 0 then
         if none_spent == nil then
           none_spent = try('EXISTS', spent) == 0
         end

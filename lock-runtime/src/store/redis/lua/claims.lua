@@ -22,7 +22,8 @@ end
 -- Takes the reply of HGETALL. The result lists the claims, and also finds each by its field. It is nil
 -- for another library's hash.
 local function load(key, fields)
-  local lock, size = { key = key, ends = 0, flagged = false, changed = false }, 0
+  -- `place` is the last in line, and `permits` the count that the claims name, if any does.
+  local lock, size = { key = key, ends = 0, place = 0, permits = false, flagged = false, changed = false }, 0
   for f = 1, #fields, 2 do
     local field, value = fields[f], fields[f + 1]
     local magic, version = value:byte(1, 2)
@@ -39,8 +40,10 @@ local function load(key, fields)
       local ends = end_of(claim)
       if ends < now then
         claim.state = ENDED
-      elseif ends > lock.ends then
-        lock.ends = ends
+      else
+        lock.ends = ends > lock.ends and ends or lock.ends
+        lock.place = state == WAITING and order > lock.place and order or lock.place
+        lock.permits = mode % READ ~= 0 and mode or lock.permits
       end
       size = size + 1
       lock[size], lock[field] = claim, claim
@@ -100,7 +103,11 @@ local function save(lock)
   -- In this order the hash is never empty in between, which would send a moving slot's key elsewhere.
   call_in_parts('HSET', lock.key, set)
   call_in_parts('HDEL', lock.key, delete)
-  if last > 0 and (last ~= lock.ends or lock.changed) then
+  if lock.is_part then
+    if last > now and last - now > call('PTTL', lock.key) then
+      call('PEXPIRE', lock.key, last - now)
+    end
+  elseif last > 0 and (last ~= lock.ends or lock.changed) then
     call('PEXPIRE', lock.key, math.max(last - now, 1))
   end
   return first

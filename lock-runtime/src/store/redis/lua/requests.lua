@@ -1,4 +1,4 @@
--- The rest of a batch. Each key is read once, takes all its requests, serves its line and is written once.
+-- What each request does to a key's claims, and who is served next.
 
 local ACQUIRE, RENEW, RELEASE, RELEASE_IN_DOUBT = 1, 2, 3, 4
 local SPENT_FOR = 11000
@@ -52,6 +52,14 @@ local function release(lock, field, terms)
   end
 end
 
+local function is_in_use_with(lock, mode)
+  for c = 1, #lock do
+    if lock[c].mode == mode and lock[c].state ~= ENDED then
+      return true
+    end
+  end
+end
+
 -- Returns whether the claim now holds or waits.
 local function acquire(lock, position, field, terms)
   local state = state_of(lock, field)
@@ -62,16 +70,14 @@ local function acquire(lock, position, field, terms)
   if state == OFFERED then
     claim.state = HELD
   elseif state == ENDED then
-    local mode, place = claim.mode, 0
-    for c = 1, #lock do
-      local other = lock[c]
-      if other.state ~= ENDED and other.mode ~= mode and other.mode % READ ~= 0 and mode % READ ~= 0 then
-        return answer(position, 'C', other.mode)
-      elseif other.state == WAITING and other.sequence > place then
-        place = other.sequence
+    if claim.mode % READ ~= 0 then
+      if lock.permits and lock.permits ~= claim.mode and is_in_use_with(lock, lock.permits) then
+        return answer(position, 'C', lock.permits)
       end
+      lock.permits = claim.mode
     end
-    claim.state, claim.sequence = WAITING, place + 1
+    lock.place = lock.place + 1
+    claim.state, claim.sequence = WAITING, lock.place
   end
   claim.asked = true
   return true
@@ -80,6 +86,9 @@ end
 -- A holder that has survived a loss of data takes its place again. What an older snapshot has in its way
 -- was over before it got the key, as their sequences show.
 local function make_room(lock, mode, order, permit)
+  if mode == READ and lock.room_for == READ then
+    return true
+  end
   local earlier = {}
   for c = 1, #lock do
     local other = lock[c]
@@ -94,6 +103,7 @@ local function make_room(lock, mode, order, permit)
   for _, other in ipairs(earlier) do
     other.state = ENDED
   end
+  lock.room_for = mode
   return true
 end
 
@@ -154,82 +164,3 @@ local function serve(lock)
     end
   end
 end
-
-local function action_at(position)
-  return position <= releases and RELEASE or argv[1]:byte(actions + position - releases - 1)
-end
-
--- The key is another library's, or could not be read.
-local function refuse(positions, failure)
-  for _, position in ipairs(positions) do
-    local action = action_at(position)
-    if failure and not failure:find('WRONGTYPE', 1, true) then
-      answer(position, 'E', 0, 0, failure)
-    elseif action == ACQUIRE or action == RENEW then
-      answer(position, action == ACQUIRE and 'F' or 'X')
-    end
-  end
-end
-
-local function apply(lock, positions)
-  if not sequence then
-    call('HDEL', lock.key, '') -- A server that is out of memory lets a script go on once it has written.
-  end
-  local asking = {}
-  for p = 1, #positions do
-    local position = positions[p]
-    local action, field = action_at(position), argv[3 + position]
-    local body = position > releases and argv[3 + count - releases + position]
-    if action == ACQUIRE then
-      asking[#asking + 1] = acquire(lock, position, field, body) and position or nil
-    elseif action == RENEW then
-      renew(lock, position, field, body)
-    else
-      release(lock, field, body)
-      if mixed == 1 and body then
-        wake_redisson(lock.key)
-      end
-    end
-  end
-  if sequence then
-    serve(lock)
-  end
-  local first_end = save(lock)
-  for a = 1, #asking do
-    local claim = lock[argv[3 + asking[a]]]
-    if claim.state == WAITING then
-      answer(asking[a], 'Q', first_end - now)
-    elseif claim.state ~= HELD then
-      answer(asking[a], 'X')
-    elseif claim.sequence ~= sequence or claim.permit ~= 0 then
-      answer(asking[a], 'G', claim.sequence, claim.permit)
-    end
-  end
-end
-
-local by_key = {}
-for t = 1, #todo do
-  local position = todo[t]
-  local key = keys[base + position]
-  local positions = by_key[key] or {}
-  by_key[key], positions[#positions + 1] = positions, position
-  if action_at(position) == RELEASE_IN_DOUBT then
-    spend(argv[3 + position])
-  end
-end
-
-for key, positions in pairs(by_key) do
-  local fields = fetched and fetched[key] or try('HGETALL', key)
-  local lock = not fields.err and load(key, fields)
-  if lock then
-    apply(lock, positions)
-  else
-    refuse(positions, fields.err)
-  end
-end
-
-if sequence and top > sequence then
-  call('SET', mark, known .. pack('>I8', top), 'KEEPTTL')
-end
-publish()
-return table.concat(answers)

@@ -1,0 +1,64 @@
+//! The rules that take too long, or too much luck, to show on a server.
+
+use super::*;
+
+const START: u64 = 1_800_000_000_000;
+const LEASE: u64 = 10_000;
+
+fn reading(after: u64, mark: Option<Mark>) -> Reading {
+    let info = Info { run: 1, history: 10, ..Info::default() };
+    Reading { now: START + after, mark, info: Some(info), ..Reading::default() }
+}
+
+fn client(new_id: u64, known: Option<Mark>) -> Reviewer {
+    let memory = known.map(|mark| Memory { mark, seat: None, flushes: 0 });
+    Reviewer { memory, highest: 0, lease: LEASE, new_id }
+}
+
+fn first() -> Mark {
+    review(&reading(0, None), &client(1, None))
+}
+
+#[test]
+fn mark_is_read_back_and_a_second_review_changes_nothing() {
+    assert_eq!(Mark::parse(&first().to_text()), Some(first()));
+    assert_eq!(review(&reading(5000, Some(first())), &client(2, Some(first()))), first());
+}
+
+#[test]
+fn survivor_that_speaks_late_stops_grants_but_cannot_reassert() {
+    let newcomers = review(&reading(60_000, None), &client(2, None));
+    let speak = |after| review(&reading(after, Some(newcomers)), &client(3, Some(first())));
+    let (prompt, late) = (speak(60_500), speak(62_000));
+    assert_eq!((prompt.quiet_until, prompt.reassert_until), (START + 70_000, START + 70_000));
+    assert_eq!((late.quiet_until, late.reassert_until), (START + 70_000, START + 60_000 + FIRST_QUIET));
+}
+
+#[test]
+fn long_lease_is_remembered_while_it_can_run_and_then_forgotten() {
+    let mut mark = review(&reading(ROTATION, Some(first())), &Reviewer { lease: ROTATION, ..client(2, None) });
+    for (after, longest) in [(ROTATION + 1, ROTATION), (2 * ROTATION + 1, ROTATION), (2 * ROTATION + 2, LEASE)] {
+        mark = review(&reading(after, Some(mark)), &client(2, None));
+        assert_eq!(mark.longest(), longest);
+    }
+}
+
+#[test]
+fn replica_that_has_gone_is_forgotten_after_an_hour() {
+    let seen = review(&Reading { has_replica: true, ..reading(0, None) }, &client(1, None));
+    let later = |after| review(&reading(after, Some(seen)), &client(2, None)).replica_seen;
+    assert_eq!([later(REPLICA_MEMORY), later(REPLICA_MEMORY + 1)], [START, 0]);
+}
+
+#[test]
+fn flush_is_a_loss_even_while_the_anchor_moves() {
+    let at = |anchor, flushes| {
+        let mut reading = Reading { seat: Some(Seat { node: 7, anchor }), ..reading(60_000, None) };
+        reading.info.as_mut().unwrap().flushes = flushes;
+        reading
+    };
+    let mark = review(&Reading { now: START, ..at(100, 0) }, &client(1, None));
+    let reviewer = Reviewer { memory: Some(Memory { mark, seat: at(100, 0).seat, flushes: 0 }), ..client(2, None) };
+    assert_eq!(review(&at(99, 0), &reviewer).quiet_until, mark.quiet_until);
+    assert_eq!(review(&at(99, 1), &reviewer).quiet_until, START + 70_000);
+}

@@ -1,0 +1,67 @@
+//! Keys with many holders, which a request reads only in part.
+
+use lock_tests::{Proxy, Redis};
+
+use super::drill::*;
+
+async fn read(manager: &LockManager, count: usize) -> Vec<lock_runtime::Guard> {
+    let guards = join_all((0..count).map(|_| manager.lock("k").mode(Mode::Read).acquire())).await;
+    guards.into_iter().map(Result::unwrap).collect()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn readers_join_renew_and_leave_without_reading_the_crowd() {
+    let redis = Redis::start();
+    let manager = connect(&redis.url()).await;
+    let crowd = read(&manager, 500).await;
+    redis.query::<()>(&["CONFIG", "RESETSTAT"]);
+    for _ in 0..20 {
+        manager.lock("k").mode(Mode::Read).lease(ms(2000)).run(async {}).await.unwrap();
+    }
+    sleep(LEASE).await;
+    assert_eq!(redis.info::<String>("cmdstat_hgetall"), None);
+    assert!(crowd.iter().all(|guard| !guard.is_lost()));
+    assert_busy(manager.lock("k")).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reader_with_a_short_lease_does_not_shorten_the_key() {
+    let redis = Redis::start();
+    let manager = builder(&redis.url()).lease(LONG_LEASE).connect().await.unwrap();
+    let _long = read(&manager, 1).await;
+    let short = || manager.lock("k").mode(Mode::Read).lease(LEASE).acquire();
+    let _crowd = join_all((0..200).map(|_| short())).await;
+    for _ in 0..5 {
+        short().await.unwrap().release().await;
+        assert!(redis.query::<u64>(&["PTTL", "lock:k"]) > 2 * LEASE.as_millis() as u64);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reader_passes_neither_a_waiting_writer_nor_a_crowd_of_permits() {
+    let redis = Redis::start();
+    let (first, second) = connect_two(&redis.url()).await;
+    let crowd = read(&first, 100).await;
+    let writer = spawn(second.lock("k").run(async {}));
+    let permits = join_all((0..100).map(|_| first.lock("p").permits(200).acquire())).await;
+    assert!(permits.iter().all(Result::is_ok));
+    until_waiting(&second, "k", 1).await;
+    assert_busy(first.lock("k").mode(Mode::Read)).await;
+    assert_busy(second.lock("p").mode(Mode::Read)).await;
+    drop(crowd);
+    promptly(writer).await.unwrap().unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn dead_readers_are_cleared_out_while_others_go_on() {
+    let redis = Redis::start();
+    let proxy = Proxy::start(redis.address());
+    let (living, dying) = (connect(&redis.url()).await, connect(&format!("redis://{}", proxy.address())).await);
+    let _crowds = join!(read(&living, 40), read(&dying, 200));
+    proxy.cut();
+    eventually("most of the dead are gone", async || {
+        living.lock("k").mode(Mode::Read).run(async {}).await.unwrap();
+        redis.query::<u32>(&["HLEN", "lock:k"]) < 60
+    })
+    .await;
+}
