@@ -35,7 +35,18 @@ impl Chain {
 
     /// Calls that have returned are left out, so that heirs of heirs build up no history.
     fn current() -> Option<Self> {
-        HOLDER.try_with(|chain| chain.as_ref()?.links().find(|link| link.frame.is_open()).cloned()).ok()?
+        let open = |link: &&Self| link.frame.is_open();
+        let prune = |chain: &Self| {
+            if chain.links().all(|link| open(&link)) {
+                return Some(chain.clone());
+            }
+            let links: Vec<_> = chain.links().filter(open).collect();
+            links
+                .iter()
+                .rev()
+                .fold(None, |outer, link| Some(Self { frame: link.frame.clone(), outer: outer.map(Arc::new) }))
+        };
+        HOLDER.try_with(|chain| prune(chain.as_ref()?)).ok()?
     }
 
     /// Runs `poll` as this holder.
@@ -130,4 +141,22 @@ pub(crate) fn reenter(own: &Arc<Engine>, mode: Mode, slots: &mut [Slot]) -> Resu
         None
     });
     conflict.map_or_else(|| Ok(adopted.unwrap_or_else(|| own.clone())), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn heirs_of_heirs_keep_no_history() {
+        let manager = LockManager::memory();
+        let (mut chain, mut parent) = (None, None);
+        for generation in 0..10 {
+            let guard = manager.lock(generation).acquire().await.unwrap();
+            chain = HOLDER.scope(chain, guard.scope(async { Chain::current() })).await.unwrap();
+            // Each parent returns only after its heir has entered.
+            drop(parent.replace(guard));
+        }
+        assert_eq!(chain.unwrap().links().count(), 2);
+    }
 }

@@ -41,7 +41,7 @@ impl Address {
             return Err(malformed(&"it has a `#`; write that as `%23`"));
         }
         let stray_at = url.path().contains('@') || url.query_pairs().any(|(name, _)| name.contains('@'));
-        if stray_at && user.is_empty() && !hosts.is_empty() {
+        if stray_at && !hosts.is_empty() {
             return Err(malformed(&"it has an `@` after the host"));
         }
 
@@ -97,6 +97,7 @@ mod tests {
     fn refusal(url: &str) -> Option<String> {
         let unknown = |mut address: Address| {
             address.settings.retain(|name, _| name != "username" && name != "password");
+            address.endpoints(1)?;
             Settings::new(address.settings).finish()
         };
         Address::parse(url).and_then(unknown).err().map(|error| error.to_string())
@@ -123,6 +124,7 @@ mod tests {
     fn a_malformed_url_names_its_cause() {
         let cases = [
             ("localhost:6379", "no `scheme://`"),
+            ("redis://", "no host"),
             ("redis://host:99999", "invalid port"),
             ("redis://host?lease", "no `=`"),
             ("redis://host?prefix=#", "%23"),
@@ -131,13 +133,12 @@ mod tests {
         for (url, cause) in cases {
             assert!(refusal(url).unwrap().contains(cause), "{url}: {:?}", refusal(url));
         }
-        assert!(Address::parse("redis://").unwrap().endpoints(6379).unwrap_err().to_string().contains("no host"));
     }
 
     #[test]
     fn no_unencoded_password_is_quoted_or_taken_for_an_address() {
         let mut rng = SmallRng::seed_from_u64(7);
-        let pieces = ["secret", "secret", "123", "/", "?", "#", "%", "=", "&", ":", ",", " ", "é"];
+        let pieces = ["secret", "secret", "123", "@", "/", "?", "#", "%", "=", "&", ":", ",", " ", "é"];
         for _ in 0..20_000 {
             let password: String = (0..rng.random_range(1..7)).map(|_| *pieces.choose(&mut rng).unwrap()).collect();
             let url = format!("redis://user:{password}@host");

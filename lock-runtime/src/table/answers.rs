@@ -23,6 +23,8 @@ const QUICK_RETRIES: u8 = 2;
 const RETRY: Range<u64> = 100..200;
 /// How soon a claim asks again that may only have met this process's own release.
 const SHADOWED_RETRY: Duration = Duration::from_millis(20);
+/// How long a caller's lane has to act on a push, before the keeper does.
+const NUDGE_RETRY: Duration = Duration::from_millis(50);
 
 impl Table {
     /// The store's answer to a request that was sent at `sent`.
@@ -74,13 +76,12 @@ impl Table {
     /// A push from the store.
     pub fn notice(&mut self, notice: &Notice) {
         let ids: Vec<Id> = match notice {
-            Notice::Offer { claim, .. } | Notice::Claim(claim)
-                if self.remote.as_ref().is_none_or(|remote| remote.client != claim.client) =>
-            {
+            Notice::Offer { claim, .. } | Notice::Claim(claim) => {
+                if self.remote.as_ref().is_some_and(|remote| remote.client == claim.client) {
+                    self.nudge(claim.serial);
+                }
                 return;
             }
-            Notice::Offer { claim, attempt, grant } => return self.offered(claim.serial, *attempt, grant),
-            Notice::Claim(claim) => return self.nudge(claim.serial),
             Notice::Key(key) => {
                 let members = self.names.get(key).into_iter().flat_map(|entry| &self.entries[entry].members);
                 members.filter_map(|member| self.tickets[member].claim).collect()
@@ -96,28 +97,17 @@ impl Table {
 
     /// Asks again, or renews, now.
     fn nudge(&mut self, id: Id) {
-        let Some(claim) = self.claims.get_mut(&id) else { return };
-        match &mut claim.stage {
+        let Some(claim) = self.claims.get(&id) else { return };
+        match claim.stage {
             // One that has not asked yet is about to, in its turn.
-            Stage::Asking { .. } if claim.attempts > 0 => self.post(id),
+            Stage::Asking { lane, .. } if claim.attempts > 0 => {
+                // Beside the caller, the ask joins a batch and its answer needs no thread hop.
+                let due = claim.timer.due().min(self.now + NUDGE_RETRY);
+                self.send_again_at(id, due);
+                self.post_on(lane, id);
+            }
             Stage::Held(_) => self.post(id),
             _ => {}
-        }
-    }
-
-    fn offered(&mut self, id: Id, attempt: u32, grant: &Grant) {
-        let Some(claim) = self.claims.get(&id).filter(|claim| matches!(claim.stage, Stage::Asking { .. })) else {
-            return;
-        };
-        // An offer's short term must leave ample time to renew it, and it does not cover a `min_hold`.
-        let young = grant.valid_for.is_none_or(|length| self.now < Term::new(claim.sent_at, length).renew_at());
-        if attempt != claim.attempts || !young || !claim.call.terms.min_hold.get().is_zero() {
-            return self.nudge(id);
-        }
-        let short = grant.valid_for.is_some_and(|length| length < claim.call.terms.lease.get());
-        self.granted(id, claim.sent_at, grant);
-        if short && self.claims.contains_key(&id) {
-            self.follow_up(id);
         }
     }
 
@@ -135,6 +125,7 @@ impl Table {
         claim.stage = Stage::Held(Tenure { term, tokens, granted_at: self.now, outdated: false, reported_long: false });
         claim.posted = None;
         let (owner, entry, renew_at) = (claim.owner, claim.entry, claim.schedule().renew_at());
+        self.entries.at(entry).granted_at = self.now;
         self.send_again_at(id, renew_at);
         self.offer(owner, first, grant.permit);
         self.advance(entry);
@@ -197,9 +188,7 @@ impl Table {
             self.entries.at(claim.entry).failure = Some(Box::new(Failure { error, at: self.now, repeated }));
         }
         if !repeated {
-            let lane = std::mem::replace(&mut self.lane, KEEPER);
-            self.post(id);
-            self.lane = lane;
+            self.post_on(KEEPER, id);
         } else if asking {
             let again = self.jittered(RETRY);
             self.send_again_at(id, self.now + again);

@@ -57,6 +57,8 @@ pub(super) enum Stage {
         /// The last attempt that may have overtaken a release of this process, or zero. `Queued` to it, or to
         /// an earlier one, proves no rival.
         shadowed: u32,
+        /// The lane of the step that made it.
+        lane: LaneId,
     },
     Held(Tenure),
     /// No longer renewed, and released when its owner goes.
@@ -67,6 +69,7 @@ pub(super) enum Stage {
         give_up_at: Moment,
         /// Whether its call has waited long enough.
         overdue: bool,
+        sent: bool,
         waker: Option<Waker>,
     },
 }
@@ -77,7 +80,7 @@ pub(super) struct Tenure {
     /// The tokens left for hand-overs.
     pub tokens: Range<i64>,
     pub granted_at: Moment,
-    /// The store's record lags behind: the holder, its `min_hold`, or a full lease after an offer.
+    /// The store's record lags behind: the holder has changed, or its `min_hold`.
     pub outdated: bool,
     pub reported_long: bool,
 }
@@ -146,7 +149,7 @@ impl Table {
             call: ticket.call.clone(),
             entry: ticket.entry,
             owner,
-            stage: Stage::Asking { queued: false, shadowed: 0 },
+            stage: Stage::Asking { queued: false, shadowed: 0, lane: self.lane },
             posted: None,
             attempts: 0,
             unsent: 0,
@@ -213,7 +216,7 @@ impl Table {
         let terms = &claim.call.terms;
         let lapsed_at = (claim.sent_at + timeout + terms.lease.get().max(terms.min_hold.get())).max(self.now + timeout);
         let give_up_at = if lapses { lapsed_at } else { Moment::NEVER };
-        claim.stage = Stage::Releasing { keep_until, give_up_at, overdue: false, waker: None };
+        claim.stage = Stage::Releasing { keep_until, give_up_at, overdue: false, sent: false, waker: None };
         (claim.posted, claim.failures) = (None, 0);
         self.post(id);
         self.send_again_at(id, self.now + RELEASE_WAIT);
@@ -289,8 +292,9 @@ impl Table {
                 }
                 (Action::Renew { token: ticket.token, permit: ticket.permit, held_for }, keep, Some(retry_after))
             }
-            Stage::Releasing { keep_until, .. } => {
-                (Action::Release { in_doubt: claim.unanswered > 0 }, *keep_until - self.now, None)
+            Stage::Releasing { keep_until, sent, .. } => {
+                let in_doubt = std::mem::replace(sent, true) || claim.unanswered > 0;
+                (Action::Release { in_doubt }, *keep_until - self.now, None)
             }
         };
         let request = Request {

@@ -17,6 +17,10 @@ use super::{
 use crate::call::Call;
 
 const SMALLEST_WINDOW: usize = 8;
+/// How often a call past its deadline may go back for an offer that has lapsed. Once is a late poll.
+const SETBACKS: u8 = 2;
+/// How many members are looked at for a guard to blame.
+const SUSPECTS: usize = 64;
 
 /// One key of one call.
 pub(crate) struct Slot {
@@ -49,10 +53,11 @@ pub(crate) struct Entering {
     end: usize,
     window: usize,
     window_start: usize,
-    /// When the current window was asked for.
+    /// When the call last asked for keys or was offered one.
     asked_at: Moment,
-    /// When the slots before `next` were last seen to be still on offer.
+    /// When its tickets were last all kept alive.
     checked_at: Moment,
+    setbacks: u8,
 }
 
 pub(crate) enum Step {
@@ -72,7 +77,18 @@ pub(crate) enum Step {
 impl Entering {
     pub fn new(call: Arc<Call>, slots: Slots, now: Moment, deadline: Moment) -> Self {
         let window = slots.len();
-        Self { call, slots, deadline, next: 0, end: 0, window, window_start: 0, asked_at: now, checked_at: now }
+        Self {
+            call,
+            slots,
+            deadline,
+            next: 0,
+            end: 0,
+            window,
+            window_start: 0,
+            asked_at: now,
+            checked_at: now,
+            setbacks: 0,
+        }
     }
 
     pub fn has_tickets(&self) -> bool {
@@ -121,8 +137,9 @@ impl Table {
                 return Err(Step::Failed(error.clone()));
             }
             let done = entering.next == entering.slots.len();
-            if unchecked > 0 && (done || self.now >= entering.checked_at + PROBE / 2) {
-                self.check_offers(entering, std::mem::take(&mut unchecked), waker);
+            if (done && unchecked > 0) || (entering.end > 1 && self.now >= entering.checked_at + PROBE / 2) {
+                self.check_offers(entering, waker)?;
+                unchecked = 0;
                 continue;
             }
             if done {
@@ -139,23 +156,41 @@ impl Table {
                         self.attend(id, waker, Moment::NEVER);
                     }
                     entering.next += 1;
+                    entering.asked_at = self.now;
                 }
                 Some(State::Waiting | State::Asking) => return self.wait(entering, waker),
-                _ => self.withdraw(entering, entering.next),
+                _ => self.go_back(entering, entering.next)?,
             }
         }
     }
 
-    /// Keeps the first `count` offers alive, and goes back to the first that is gone.
-    fn check_offers(&mut self, entering: &mut Entering, count: usize, waker: &Waker) {
+    /// Keeps the call's tickets alive, and goes back to the first offer that is gone.
+    fn check_offers(&mut self, entering: &mut Entering, waker: &Waker) -> Result<(), Step> {
         entering.checked_at = self.now;
-        for index in 0..count {
+        for index in 0..entering.end {
             let id = entering.slots[index].ticket;
-            if !self.tickets.contains_key(&id) || !self.is_fresh(id) {
-                return self.withdraw(entering, index);
+            if self.tickets.contains_key(&id) && self.is_fresh(id) {
+                self.attend(id, waker, Moment::NEVER);
+            } else if index < entering.next {
+                return self.go_back(entering, index);
             }
-            self.attend(id, waker, Moment::NEVER);
         }
+        Ok(())
+    }
+
+    /// Starts again from a key whose ticket is gone, or whose grant is too old to start on.
+    fn go_back(&mut self, entering: &mut Entering, index: usize) -> Result<(), Step> {
+        self.withdraw(entering, index);
+        if self.remote.is_none() || self.now < entering.deadline || entering.call.error().is_some() {
+            return Ok(());
+        }
+        entering.setbacks += 1;
+        if entering.setbacks <= SETBACKS {
+            return Ok(());
+        }
+        let cause =
+            "its grants kept running out before the call could start; raise `lease`, or lock fewer keys at once";
+        Err(Step::Failed(StoreError::unavailable(cause).for_key(&entering.slots[index].key)))
     }
 
     fn ask_window(&mut self, entering: &mut Entering, waker: &Waker) -> Result<(), Step> {
@@ -206,7 +241,9 @@ impl Table {
         let overdue = self.now >= entering.deadline;
         let ahead = entering.end > entering.next + 1;
         let mut curious = overdue || ahead;
-        let last_chance = entering.deadline.max(entering.asked_at) + self.request_timeout();
+        // While the store is granting this call's keys, or this key to those ahead, it is not silent.
+        let progress = entering.asked_at.max(self.entries[&self.tickets[&id].entry].granted_at);
+        let last_chance = entering.deadline.max(progress) + self.request_timeout();
         if curious {
             match self.obstacle(id, entering.asked_at) {
                 Some(obstacle) if overdue => return Err(obstacle),
@@ -244,7 +281,7 @@ impl Table {
             None => entry.queued > 0 || self.is_blocked_here(ticket.entry),
         };
         if rival {
-            let mut members = entry.members.iter().map(|member| &self.tickets[member]);
+            let mut members = entry.members.iter().take(SUSPECTS).map(|member| &self.tickets[member]);
             let own_guard = members.any(|member| member.call.terms.guard && member.state == State::Holding);
             return Some(Step::Busy { key: entry.key.clone(), own_guard });
         }

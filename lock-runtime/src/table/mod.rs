@@ -14,6 +14,7 @@
 mod answers;
 mod claims;
 mod entering;
+mod indexes;
 mod loss;
 mod outbox;
 mod registry;
@@ -32,6 +33,7 @@ use uuid::Uuid;
 
 use self::{
     claims::Claim,
+    indexes::Indexes,
     outbox::Outbox,
     registry::Registry,
     tickets::{Entry, Ticket},
@@ -71,6 +73,8 @@ pub(crate) struct Table {
     entries: Registry<Id, Box<Entry>>,
     tickets: Registry<Id, Box<Ticket>>,
     claims: Registry<Id, Box<Claim>>,
+    /// For each entry that grants permits by itself, while any is taken.
+    permits: Registry<Id, Indexes>,
     outboxes: Vec<Outbox>,
     timers: Timers,
     jitter: SmallRng,
@@ -106,6 +110,7 @@ impl Table {
             entries: Registry::default(),
             tickets: Registry::default(),
             claims: Registry::default(),
+            permits: Registry::default(),
             outboxes: vec![Outbox::new(KEEPER)],
             timers: Timers::default(),
             jitter: SmallRng::seed_from_u64(last_token.cast_unsigned()),

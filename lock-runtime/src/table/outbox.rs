@@ -63,15 +63,20 @@ impl Table {
 
     /// Has this step's lane send the claim's next request.
     pub(super) fn post(&mut self, id: Id) {
-        let claim = self.claims.at(id);
-        if claim.posted.replace(self.lane) == Some(self.lane) {
+        self.post_on(self.lane, id);
+    }
+
+    /// The same for another lane, or for the keeper's if that one has closed.
+    pub(super) fn post_on(&mut self, lane: LaneId, id: Id) {
+        let index = self.outboxes.iter().position(|outbox| outbox.lane == lane).unwrap_or(0);
+        let (claim, outbox) = (self.claims.at(id), &mut self.outboxes[index]);
+        if claim.posted.replace(outbox.lane) == Some(outbox.lane) {
             return;
         }
-        let outbox = find(&mut self.outboxes, self.lane);
         match claim.stage {
             Stage::Asking { .. } => outbox.asks.push_back(id),
             Stage::Releasing { .. } => {
-                self.entries.at(claim.entry).releases.sent_by(self.lane);
+                self.entries.at(claim.entry).releases.sent_by(outbox.lane);
                 outbox.urgent.push_back(id);
             }
             Stage::Held(_) | Stage::Lost => outbox.urgent.push_back(id),

@@ -78,6 +78,8 @@ pub(super) struct Entry {
     /// Whether a ticket in `queue` may be curious.
     pub curious: bool,
     pub releases: Releases,
+    /// When the store last granted the key to a member.
+    pub granted_at: Moment,
     /// The store's last failure on this key, until it next answers.
     pub failure: Option<Box<Failure>>,
 }
@@ -102,6 +104,7 @@ impl Entry {
             queued: 0,
             curious: false,
             releases: Releases::default(),
+            granted_at: Moment::START,
             failure: None,
         }
     }
@@ -169,36 +172,34 @@ impl Table {
     }
 
     fn admit(&mut self, id: Id) {
-        let (entry, mode) = self.make_member(id);
-        if entry.is_gate {
-            let gate = self.tickets[&id].entry;
-            let (token, permit) = (self.tickets[&gate].token, self.tickets[&gate].permit);
-            self.offer(id, token, permit.or_else(|| self.free_permit(id, mode)));
-        } else if self.remote.is_some() {
-            self.make_claim(id);
-        } else {
-            self.last_token += 1;
-            self.offer(id, self.last_token, self.free_permit(id, mode));
-        }
+        let (entry_id, mode) = self.make_member(id);
+        // Only a gate has the id of a ticket.
+        let (token, shared_permit) = match self.tickets.get(&entry_id) {
+            Some(outer) => (outer.token, outer.permit),
+            None if self.remote.is_some() => return self.make_claim(id),
+            None => {
+                self.last_token += 1;
+                (self.last_token, None)
+            }
+        };
+        let permit = shared_permit.or_else(|| self.take_permit(entry_id, mode));
+        self.offer(id, token, permit);
     }
 
     /// Makes a ticket that is out of the queue an `Asking` member.
-    pub(super) fn make_member(&mut self, id: Id) -> (&Entry, Mode) {
+    pub(super) fn make_member(&mut self, id: Id) -> (Id, Mode) {
         let ticket = self.tickets.at(id);
         let entry = self.entries.at(ticket.entry);
         ticket.state = State::Asking;
         entry.members.insert(entry.members.partition_point(|&earlier| earlier < id), id);
         entry.admitted.add(ticket.mode);
         entry.asking += 1;
-        (entry, ticket.mode)
+        (ticket.entry, ticket.mode)
     }
 
-    fn free_permit(&self, id: Id, mode: Mode) -> Option<u32> {
-        let Mode::Permits(count) = mode else { return None };
-        let members = &self.entries[&self.tickets[&id].entry].members;
-        let mut taken = vec![false; count as usize];
-        members.iter().filter_map(|member| self.tickets[member].permit).for_each(|index| taken[index as usize] = true);
-        (0..count).find(|&index| !taken[index as usize])
+    /// An index for a member of an entry that grants by itself.
+    fn take_permit(&mut self, entry_id: Id, mode: Mode) -> Option<u32> {
+        matches!(mode, Mode::Permits(_)).then(|| self.permits.entry(entry_id).or_default().take())
     }
 
     /// Fails a waiting ticket whose count of permits differs from the members'.
@@ -300,6 +301,12 @@ impl Table {
         } else {
             entry.members.remove(entry.members.partition_point(|&earlier| earlier < id));
             entry.admitted.remove(ticket.mode);
+            if let (Mode::Permits(_), Some(index)) = (ticket.mode, ticket.permit)
+                && let Some(indexes) = self.permits.get_mut(&ticket.entry)
+                && indexes.give_back(index)
+            {
+                self.permits.remove(&ticket.entry);
+            }
             match ticket.state {
                 State::Asking => entry.asking -= 1,
                 _ => entry.granted.remove(ticket.mode),

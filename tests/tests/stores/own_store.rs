@@ -23,6 +23,8 @@ struct State {
     log: Vec<Action>,
     /// Spoils the next batch's answers.
     fault: Option<Fault>,
+    /// How long each batch takes.
+    delay: Duration,
 }
 
 impl State {
@@ -80,6 +82,8 @@ impl Store for Map {
 #[async_trait]
 impl Link for Map {
     async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
+        let delay = self.0.lock().delay;
+        sleep(delay).await;
         let mut state = self.0.lock();
         let mut answers = batch.iter().map(|request| state.answer(request)).collect();
         if let Some(fault) = state.fault.take() {
@@ -173,4 +177,20 @@ async fn dropped_manager_lets_go_of_its_store() {
     drop(guard);
     eventually("the keeper has ended", async || Arc::strong_count(&map.0) == 1).await;
     assert!(map.0.lock().grants.is_empty());
+}
+
+#[tokio::test]
+async fn call_that_tries_once_goes_on_while_a_slow_store_grants_its_keys() {
+    let map = Map::default();
+    map.0.lock().delay = ms(100);
+    let manager = Builder::from_store(map).lease(LONG_LEASE).request_timeout(ms(2000)).connect_lazy().unwrap();
+    manager.lock_all(0..7000).wait(ONCE).run(async {}).await.unwrap();
+}
+
+#[tokio::test]
+async fn call_with_more_keys_than_its_lease_allows_gives_up() {
+    let map = Map::default();
+    map.0.lock().delay = ms(30);
+    let call = map.manager().lock_all(0..1000).lease(ms(200)).wait(ms(500)).run(never_runs());
+    assert_matches!(timeout(PROMPTLY * 2, call).await, Ok(Err(LockError::Unavailable { .. })));
 }

@@ -102,6 +102,7 @@ impl World {
         }
         for Process { table, .. } in &self.processes {
             assert!(table.names.is_empty() && table.tickets.is_empty() && table.claims.is_empty());
+            assert!(table.permits.is_empty());
         }
         if self.weather == Weather::Fair {
             self.check_store_is_empty();

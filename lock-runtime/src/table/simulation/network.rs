@@ -11,7 +11,7 @@ use rand::RngExt;
 
 use super::{KEEPER, LaneId, REQUEST_TIMEOUT, Weather, World, millis};
 use crate::store::{
-    Action, Answer, ClaimId, Notice, PLACE, Request, TOKENS_PER_GRANT,
+    Answer, Notice, Request, TOKENS_PER_GRANT,
     ledger::{Context, Ledger},
 };
 
@@ -25,8 +25,6 @@ pub(super) struct Network {
     down_until: Moment,
     ledgers: BTreeMap<Arc<str>, Ledger>,
     sequence: i64,
-    /// Each claim's last `Acquire`: its process, and when it arrived.
-    asks: HashMap<ClaimId, (usize, Moment, Request)>,
 }
 
 #[derive(Clone)]
@@ -120,10 +118,7 @@ impl World {
 
     fn serve(&mut self, batch: Batch, awaited: bool) {
         let answers = batch.requests.iter().map(|request| {
-            if matches!(request.action, Action::Acquire { .. }) {
-                self.network.asks.insert(request.claim, (batch.process, self.now, request.clone()));
-            }
-            let answer = self.apply(batch.process, request, self.now);
+            let answer = self.apply(batch.process, request);
             self.serve_next(&request.key);
             answer
         });
@@ -136,30 +131,23 @@ impl World {
         }
     }
 
-    fn apply(&mut self, process: usize, request: &Request, as_of: Moment) -> Answer {
+    fn apply(&mut self, process: usize, request: &Request) -> Answer {
         let ledger = self.network.ledgers.entry(request.key.clone()).or_default();
         ledger.expire(self.now.0 / 1000);
-        let context = Context { client: &self.processes[process].client, now: as_of.0.div_ceil(1000), leases: true };
+        let context = Context { client: &self.processes[process].client, now: self.now.0.div_ceil(1000), leases: true };
         ledger.apply(request, context, || {
             self.network.sequence += 1;
             Ok(self.network.sequence)
         })
     }
 
-    /// Wakes those who are next, or offers them the key for what is left of their places.
+    /// Wakes those who are next.
     fn serve_next(&mut self, key: &str) {
         for claim in self.network.ledgers[key].next().collect::<Vec<_>>() {
-            let (process, asked_at, ask) = self.network.asks[&claim].clone();
-            let mut notice = Notice::Claim(claim);
-            if let (Action::Acquire { attempt }, true) = (ask.action, self.rng.random_bool(0.7)) {
-                let short = Request { lease: ask.lease.min(PLACE), keep: Duration::ZERO, ..ask };
-                if let Answer::Granted(grant) = self.apply(process, &short, asked_at) {
-                    notice = Notice::Offer { claim, attempt, grant };
-                }
-            }
+            let process = self.processes.iter().position(|process| process.client.id == claim.client).unwrap();
             if !self.is_lost() {
                 let arrival = self.now + self.delay();
-                self.deliver(arrival, Message::Push(process, notice));
+                self.deliver(arrival, Message::Push(process, Notice::Claim(claim)));
             }
         }
     }
