@@ -83,6 +83,8 @@ pub struct Request {
     pub keep: Duration,
     /// Whether the call needs strict order of arrival. A store without a line refuses this.
     pub fair: bool,
+    /// Whether this `Release` has been sent before, and so may find the claim gone.
+    pub repeat: bool,
     /// The code that holds or waits. It changes when a grant is handed over.
     pub origin: Origin,
 }

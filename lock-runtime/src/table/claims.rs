@@ -271,6 +271,7 @@ impl Table {
         let entry = &self.entries[&claim.entry];
         let retry_after = claim.schedule().retry_after().min(Duration::from_secs(1));
         let terms = &claim.call.terms;
+        let mut repeat = false;
         let (action, keep, again) = match &mut claim.stage {
             Stage::Lost => return None,
             Stage::Asking { shadowed, .. } => {
@@ -293,8 +294,8 @@ impl Table {
                 (Action::Renew { token: ticket.token, permit: ticket.permit, held_for }, keep, Some(retry_after))
             }
             Stage::Releasing { keep_until, sent, .. } => {
-                let in_doubt = std::mem::replace(sent, true) || claim.unanswered > 0;
-                (Action::Release { in_doubt }, *keep_until - self.now, None)
+                repeat = std::mem::replace(sent, true);
+                (Action::Release { in_doubt: claim.unanswered > 0 }, *keep_until - self.now, None)
             }
         };
         let request = Request {
@@ -305,6 +306,7 @@ impl Table {
             lease: terms.lease.get(),
             keep,
             fair: terms.fair,
+            repeat,
             origin: terms.origin,
         };
         if let Some(again) = again {

@@ -26,8 +26,17 @@ struct Key {
 impl Key {
     fn send(&mut self, serial: u64, mode: Mode, action: Action) -> Answer {
         let (claim, origin) = (ClaimId { client: CLIENT, serial }, Origin::Function("f"));
-        let request =
-            Request { action, key: "k".into(), claim, mode, lease: LEASE, keep: self.keep, fair: false, origin };
+        let request = Request {
+            action,
+            key: "k".into(),
+            claim,
+            mode,
+            lease: LEASE,
+            keep: self.keep,
+            fair: false,
+            repeat: false,
+            origin,
+        };
         let client = Client { id: CLIENT, host: "h".into(), pid: 9 };
         let context = Context { client: &client, now: self.now, leases: !self.without_leases };
         let answer = self.ledger.apply(&request, context, || {

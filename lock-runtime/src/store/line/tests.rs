@@ -66,6 +66,7 @@ fn request(client: &Client, serial: u64, mode: Mode) -> Request {
         lease: LEASE,
         keep: Duration::ZERO,
         fair: false,
+        repeat: false,
         origin: Origin::Function("test"),
     }
 }

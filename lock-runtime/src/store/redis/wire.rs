@@ -44,7 +44,7 @@ pub(super) enum Reply {
 }
 
 fn is_plain_release(request: &Request) -> bool {
-    request.action == Action::Release { in_doubt: false } && request.keep.is_zero()
+    request.action == Action::Release { in_doubt: false } && request.keep.is_zero() && !request.repeat
 }
 
 fn time_to_live(request: &Request) -> Duration {
