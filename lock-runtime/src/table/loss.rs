@@ -92,13 +92,17 @@ impl Table {
         }
         let key = self.entries[&ticket.entry].key.to_string();
         let error = LockError::Lost { key, reason: loss.reason, source: loss.source.clone() };
-        let event = if ticket.call.fail(error, loss.stop_at) { Event::Lost } else { Event::Stop };
+        // The time that a failing lease leaves a body does not reach past its `max_hold`.
+        let stop_at = loss.stop_at.min(ticket.since + ticket.call.terms.max_hold.get());
+        let event = if ticket.call.fail(error, stop_at) { Event::Lost } else { Event::Stop };
         self.effects.events.push(event(ticket.call.clone()));
-        self.timers.set(&mut ticket.timer, Due::Ticket(id), loss.stop_at);
+        self.timers.set(&mut ticket.timer, Due::Ticket(id), stop_at);
 
         self.dismiss_outsiders(id);
         let nested = self.entries.get(&id).map(|gate| gate.members.clone()).unwrap_or_default();
-        nested.into_iter().for_each(|member| self.lose(member, loss));
+        nested
+            .into_iter()
+            .for_each(|member| self.lose(member, &Loss { stop_at, source: loss.source.clone(), ..*loss }));
     }
 
     /// `force_release` on a table without a store. Returns how many holders there were.

@@ -19,6 +19,7 @@ cases! { links:
     swallowed_renewal_is_retried,
     holder_keeps_its_lock_through_reconnects,
     holder_that_is_cut_off_stops_before_a_rival_enters,
+    max_hold_is_kept_while_the_lease_runs_out,
     body_does_not_start_on_a_grant_older_than_its_lease,
     waiter_that_missed_the_release_still_enters,
     closed_port_and_mute_server_are_unavailable_near_the_deadline,
@@ -177,6 +178,25 @@ pub async fn holder_that_is_cut_off_stops_before_a_rival_enters(t: &Test<'_>) {
         assert_enters(manager.lock(key)).await;
     };
     join!(case("cut", Proxy::cut), case("silenced", Proxy::silence));
+}
+
+pub async fn max_hold_is_kept_while_the_lease_runs_out(t: &Test<'_>) {
+    let (manager, proxy) = t.proxied(|builder| builder.lease(t.lease * 2)).await;
+    // Between when the holder is told of the loss and when the lease alone would stop it.
+    let max_hold = (t.lease * 2).mul_f64(0.82);
+    let polled = Cell::new(Instant::now());
+    let mut call = std::pin::pin!(manager.lock("k").max_hold(max_hold).run(async {
+        proxy.silence();
+        let entered = Instant::now();
+        while polled.get() <= entered + max_hold {
+            sleep(ms(5)).await;
+        }
+    }));
+    let outcome = std::future::poll_fn(|cx| {
+        polled.set(Instant::now());
+        call.as_mut().poll(cx)
+    });
+    assert_matches!(outcome.await, Err(LockError::Lost { .. }));
 }
 
 pub async fn body_does_not_start_on_a_grant_older_than_its_lease(t: &Test<'_>) {
