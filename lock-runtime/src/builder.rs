@@ -56,7 +56,7 @@ impl From<StoreError> for ConnectError {
 /// | `file:///dir` | the processes of one host | always |
 /// | `redis://host:6379/0`, `redis+unix:///path` | Redis 6.2+ or Valkey | `redis` (default) |
 /// | `redis+sentinel://h1:p,h2:p/name`, `redis+cluster://h1:p,h2:p`, `redlock://h1:p,h2:p,h3:p` | the same, with failover | `redis` |
-/// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://` | the same, over TLS | `tls` |
+/// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://`, `rediss+redlock://` | the same, over TLS | `tls` |
 /// | `etcd://`, `zookeeper://`, `postgres://`, `mysql://` | | `etcd`, `zookeeper`, `postgres`, `mysql` |
 ///
 /// Every plain setting can also stand in the URL's query, as in `redis://host?prefix=shop:&lease=30s`.

@@ -26,6 +26,8 @@ pub(crate) mod ledger;
 mod line;
 #[cfg(feature = "redis")]
 pub(crate) mod redis;
+#[cfg(feature = "redis")]
+mod redlock;
 mod report;
 mod request;
 pub(crate) mod schemes;

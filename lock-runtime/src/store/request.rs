@@ -125,6 +125,12 @@ pub enum Answer {
         /// the holder's lease ends then.
         retry_after: Option<Duration>,
     },
+    /// To `Acquire`: it is not settled yet whether anyone is in the way, so a call that does not wait asks
+    /// again too, for up to its `request_timeout`.
+    Undecided {
+        /// When to ask again.
+        retry_after: Duration,
+    },
     /// To `Renew`: the grant goes on.
     Renewed {
         /// As [`Grant::valid_for`].

@@ -16,8 +16,10 @@ pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
         #[cfg(feature = "redis")]
         "redis" | "redis+unix" | "redis+sentinel" | "redis+cluster" | "rediss" | "rediss+sentinel"
         | "rediss+cluster" => super::redis::build(config),
+        #[cfg(feature = "redis")]
+        "redlock" | "rediss+redlock" => super::redlock::build(config),
         #[cfg(not(feature = "redis"))]
-        scheme if scheme.starts_with("redis") => {
+        scheme if scheme.starts_with("redis") || scheme == "redlock" => {
             Err(StoreError::setting(format!("`{scheme}://` needs the Cargo feature `redis` of lock-runtime")))
         }
         #[cfg(feature = "postgres")]

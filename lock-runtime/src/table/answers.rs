@@ -42,6 +42,10 @@ impl Table {
             (_, Answer::Failed(error)) => self.failed(id, sent, error),
             (Action::Acquire { .. }, Answer::Granted(grant)) => self.granted(id, sent, &grant),
             (Action::Acquire { attempt }, Answer::Queued { retry_after }) => self.queued(id, attempt, retry_after),
+            (Action::Acquire { .. }, Answer::Undecided { retry_after }) => {
+                self.heard(id);
+                self.send_again_at(id, self.now + retry_after);
+            }
             (Action::Acquire { .. }, Answer::Gone | Answer::Revoked) => {
                 let owner = claim.owner;
                 self.release(id, Moment::START);

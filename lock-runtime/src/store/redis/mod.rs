@@ -13,6 +13,7 @@ mod health;
 mod info;
 mod listen;
 mod mark;
+mod member;
 mod names;
 mod operator;
 mod peers;
@@ -36,16 +37,18 @@ use parking_lot::Mutex;
 
 use self::{
     cluster::Cluster,
-    endpoint::Endpoint,
     primary::Primary,
     route::{Direct, Route},
     sentinel::Sentinels,
-    settings::{Options, endpoints},
     shared::{Deployment, Shared},
+};
+pub(super) use self::{
+    endpoint::Endpoint,
+    settings::{Options, endpoints},
 };
 use super::{Health, Link, LockInfo, Notify, Page, Profile, Store, config::Config};
 
-const PORT: u16 = 6379;
+pub(super) const PORT: u16 = 6379;
 
 /// Makes the store for one of the `redis` and `rediss` schemes.
 pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
@@ -176,7 +179,7 @@ impl Store for RedisStore {
     }
 
     async fn inspect(&self, key: &str) -> Result<Option<LockInfo>, StoreError> {
-        self.on_own_route(|route| operator::inspect(route, &self.shared, key)).await
+        Ok(self.inspect_all(&[key]).await?.pop().flatten())
     }
 
     async fn list(&self, prefix: &str, cursor: Option<String>) -> Result<Page, StoreError> {

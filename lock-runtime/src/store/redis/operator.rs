@@ -20,15 +20,21 @@ const SCAN_COUNT: usize = 1000;
 /// The reply of `inspect.lua`.
 type Inspection = (u64, Vec<(i64, Vec<Vec<u8>>)>);
 
-fn write_key(shared: &Shared, key: &str, primary: &Primary, call: &mut Cmd) {
-    shared.names.write_lock(key, call.arg(1));
+fn write_keys(shared: &Shared, keys: &[&str], primary: &Primary, call: &mut Cmd) {
+    call.arg(keys.len());
+    keys.iter().for_each(|key| shared.names.write_lock(key, call));
     call.arg(&primary.view().helpers.mark);
 }
 
-pub(super) async fn inspect(route: Arc<dyn Route>, shared: &Shared, key: &str) -> Result<Option<LockInfo>, StoreError> {
-    let reply = route.eval(key, &INSPECT, &|primary, call| write_key(shared, key, primary, call)).await?;
+/// In a Cluster, for one key.
+pub(super) async fn inspect(
+    route: Arc<dyn Route>,
+    shared: &Shared,
+    keys: &[&str],
+) -> Result<Vec<Option<LockInfo>>, StoreError> {
+    let reply = route.eval(keys[0], &INSPECT, &|primary, call| write_keys(shared, keys, primary, call)).await?;
     let (now, found) = Inspection::from_redis_value(reply).map_err(StoreError::unavailable)?;
-    Ok(found.first().and_then(|(ttl, values)| describe(key, *ttl, values, now)))
+    Ok(keys.iter().zip(found).map(|(key, (ttl, values))| describe(key, ttl, &values, now)).collect())
 }
 
 pub(super) async fn revoke(
@@ -38,7 +44,7 @@ pub(super) async fn revoke(
     token: Option<i64>,
 ) -> Result<usize, StoreError> {
     let arguments = |primary: &Primary, call: &mut Cmd| {
-        write_key(shared, key, primary, call);
+        write_keys(shared, &[key], primary, call);
         call.arg(token.map(|token| token.div_euclid(TOKENS_PER_GRANT)));
     };
     usize::from_redis_value(route.eval(key, &REVOKE, &arguments).await?).map_err(StoreError::unavailable)

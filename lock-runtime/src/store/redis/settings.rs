@@ -18,6 +18,8 @@ pub(crate) struct Options {
     pub replica_ack: bool,
     pub quiet_period: bool,
     pub ignore_evictions: bool,
+    /// For Redlock: lines are ordered by the time, in milliseconds, whose low bits each `attempt` gives.
+    pub ranked: bool,
 }
 
 impl Options {
@@ -60,6 +62,7 @@ impl Options {
             replica_ack: settings.switch("replica_ack")?.unwrap_or(true),
             quiet_period: settings.switch("quiet_period")?.unwrap_or(true),
             ignore_evictions: settings.switch("ignore_evictions")?.unwrap_or(false),
+            ranked: false,
         })
     }
 }

@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    bytes::millis, connection::Dialer, endpoint::Endpoint, error::Silence, names::Names, review::Memory,
-    settings::Options, view::View,
+    bytes::millis, connection::Dialer, endpoint::Endpoint, error::Silence, member::Sighting, names::Names,
+    review::Memory, settings::Options, view::View,
 };
 use crate::store::Client;
 
@@ -42,6 +42,7 @@ pub(super) struct Shared {
     pub replica_ack: bool,
     pub quiet_period: bool,
     pub ignore_evictions: bool,
+    pub ranked: bool,
 
     /// What each primary looked like last, by its Cluster node id. Any other deployment has only the id 0.
     pub memory: Mutex<BTreeMap<u64, Memory>>,
@@ -50,6 +51,9 @@ pub(super) struct Shared {
     /// Why the server refuses pushes, if it does.
     pub no_pushes: Mutex<Option<StoreError>>,
     pub eviction_warning: Once,
+    pub sighting: Mutex<Option<Sighting>>,
+    /// What new sequences must be above, though no primary has shown it.
+    pub floor: AtomicI64,
     listening: AtomicBool,
     highest: AtomicI64,
     calls: AtomicU32,
@@ -70,10 +74,13 @@ impl Shared {
             replica_ack: options.replica_ack,
             quiet_period: options.quiet_period,
             ignore_evictions: options.ignore_evictions,
+            ranked: options.ranked,
             memory: Mutex::default(),
             loss: Notify::new(),
             no_pushes: Mutex::default(),
             eviction_warning: Once::new(),
+            sighting: Mutex::default(),
+            floor: AtomicI64::new(0),
             listening: AtomicBool::new(false),
             highest: AtomicI64::new(0),
             calls: AtomicU32::new(0),

@@ -11,6 +11,7 @@ use super::{
     connection::Connection,
     info::Info,
     mark::{Cause, Mark},
+    member::Sighting,
     names::Helpers,
     review::{Memory, REPLICA_MEMORY, Reading, Reviewer, Seat, review},
     script::MARK,
@@ -92,6 +93,7 @@ impl View {
                 }
             }
             shared.saw(reading.sequence);
+            *shared.sighting.lock() = Some(Sighting { at: Instant::now(), time: reading.now, run: mark.run });
             let flushes = reading.info.as_ref().map_or(0, |info| info.flushes);
             let before = shared.memory.lock().insert(mark.node, Memory { mark, seat, flushes });
             let view = Self { helpers, text, replica_answers, ..Self::of(&mark, reading, connection, shared) };

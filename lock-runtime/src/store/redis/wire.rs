@@ -1,6 +1,6 @@
 //! A batch as the arguments of one script call, and its reply as answers. `batch.lua` is the other side.
 
-use std::{ops::Range, time::Duration};
+use std::{ops::Range, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use ahash::AHashSet;
 use lock_core::{Mode, StoreError};
@@ -81,10 +81,10 @@ impl Call<'_> {
         put(bytes, 2, batch.len() as u64);
         put(bytes, 2, releases as u64);
         bytes.push(plain);
-        bytes.extend([cluster, shared.names.prefix.is_empty(), view.replicated].map(u8::from));
+        bytes.extend([cluster, shared.names.prefix.is_empty(), view.replicated, shared.ranked].map(u8::from));
         // All ones is -1.
         put(bytes, 8, view.evicted.unwrap_or(u64::MAX));
-        put(bytes, 8, shared.highest() as u64);
+        put(bytes, 8, shared.highest().max(shared.floor.load(Relaxed)) as u64);
         put(bytes, 6, view.reassert_until);
         bytes.extend(rest.iter().map(|request| match request.action {
             Action::Acquire { .. } => 1,

@@ -72,7 +72,7 @@ pub async fn killed_holder_gives_up_its_permit(t: &Test<'_>) {
 
 pub async fn killed_waiters_delay_a_live_one_once(t: &Test<'_>) {
     // Only fair calls and shared modes have a place each in the store's line.
-    let call = if t.has_fair().await { "k, fair" } else { "k, permits=1" };
+    let call = if t.has_fair().await { "k, fair" } else { "k, read" };
     let (mut worker, (a, b)) = join!(t.worker(), t.rivals());
     let holder = Holder::enter(a.lock("k")).await;
     (0..20).for_each(|_| worker.call(call));

@@ -8,8 +8,8 @@
 -- The reply is the batch's number, its sequence, and each answer that is not a plain yes.
 
 local argv = ARGV
-local number, count, releases, plain, cluster, mixed, replicated, evicted, highest, reassert_until, actions =
-  struct.unpack('>I4I2I2BBBBi8I8I6', argv[1])
+local number, count, releases, plain, cluster, mixed, replicated, ranked, evicted, highest, reassert_until, actions =
+  struct.unpack('>I4I2I2BBBBBi8I8I6', argv[1])
 local keys, base = KEYS, 0
 if cluster == 1 then
   keys, base = argv, 3 + 2 * count - releases

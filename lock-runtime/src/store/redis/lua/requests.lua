@@ -79,6 +79,10 @@ local function acquire(lock, position, field, terms)
     lock.place = lock.place + 1
     claim.state, claim.sequence = WAITING, lock.place
   end
+  if ranked == 1 and claim.state == WAITING then
+    -- The time nearest to now that has these low bits.
+    claim.sequence = now + (claim.attempt - now + 2 ^ 31) % 2 ^ 32 - 2 ^ 31
+  end
   claim.asked = true
   return true
 end
@@ -117,13 +121,16 @@ local function renew(lock, position, field, body)
     if not (may_reassert and make_room(lock, struct.unpack(TERMS, terms), order, permit)) then
       return answer(position, 'X')
     end
+  elseif permit ~= lock[field].permit and not make_room(lock, lock[field].mode, 0, permit) then
+    -- Redlock moves a claim to the permit that it has on other servers, if that is free here.
+    return answer(position, 'X')
   end
   local claim = restate(lock, field, terms)
   claim.state, claim.sequence, claim.permit, claim.since = HELD, order, permit, now - held_for
 end
 
 local function by_place(one, other)
-  return one.sequence < other.sequence
+  return one.sequence < other.sequence or one.sequence == other.sequence and one.field < other.field
 end
 
 -- Grants the key to the head of the line for as long as it goes with the holders.

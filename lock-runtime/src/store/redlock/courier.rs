@@ -1,0 +1,142 @@
+//! The task that carries one link's rounds to one server.
+//!
+//! It goes on after a majority has answered, so a slow server delays nobody and still hears of each release.
+//! Letters are written only when the server is ready for them, so one that lags skips what is out of date.
+
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures_timer::Delay;
+use futures_util::future::{Either, select};
+use lock_core::StoreError;
+use tokio::sync::mpsc;
+
+use super::{
+    Redlock,
+    seat::{Letter, parent},
+};
+use crate::store::{Action, Answer, Link, Request, Store};
+
+/// How long a server that could not be connected to is left alone.
+const REST: Duration = Duration::from_millis(100);
+/// A trip takes no more mail once it has this many rounds.
+const FULL: usize = 512;
+
+/// Each claim's serial, and its round.
+pub(super) type Mail = Arc<[(u64, u32)]>;
+
+pub(super) struct Courier {
+    store: Arc<Redlock>,
+    server: usize,
+    link: Option<Box<dyn Link>>,
+    /// When connecting last failed, and why.
+    failure: Option<(Instant, StoreError)>,
+    alarm: Alarm,
+}
+
+impl Courier {
+    pub fn new(store: Arc<Redlock>, server: usize) -> Self {
+        let alarm = Alarm { delay: Delay::new(store.request_timeout), limit: store.request_timeout };
+        Self { store, server, link: None, failure: None, alarm }
+    }
+
+    /// Runs until the link is dropped and its mail is delivered.
+    pub async fn run(mut self, mut mailbox: mpsc::UnboundedReceiver<Mail>) {
+        while let Some(mail) = mailbox.recv().await {
+            let connected = self.connect().await;
+            let mut rounds = mail.to_vec();
+            while let Some(mail) = (rounds.len() < FULL).then(|| mailbox.try_recv().ok()).flatten() {
+                rounds.extend(&*mail);
+            }
+            if let Err(cause) = async { self.deliver(connected?, &rounds).await }.await {
+                let mut ballots = self.store.ballots.lock();
+                for (serial, round) in rounds {
+                    ballots.entry(serial).and_modify(|ballot| ballot.miss(self.server, round, &cause));
+                }
+            }
+            self.store.answered.notify_waiters();
+        }
+    }
+
+    /// Connects ahead of the first mail.
+    pub async fn prepare(&mut self) -> Result<(), StoreError> {
+        self.link = Some(self.connect().await?);
+        Ok(())
+    }
+
+    async fn connect(&mut self) -> Result<Box<dyn Link>, StoreError> {
+        if let Some(link) = self.link.take() {
+            return Ok(link);
+        } else if let Some((_, cause)) = self.failure.as_ref().filter(|(at, _)| at.elapsed() < REST) {
+            return Err(cause.clone());
+        }
+        let member = &self.store.members[self.server];
+        let opened = self.alarm.bound(member.store.clone().open()).await.unwrap_or_else(|| Err(self.silence()));
+        let opened = opened.and_then(|link| self.store.check_distinct(self.server).map(|()| link));
+        self.failure = opened.as_ref().err().map(|cause| (Instant::now(), cause.clone()));
+        opened
+    }
+
+    /// Keeps the link only if it works.
+    async fn deliver(&mut self, link: Box<dyn Link>, rounds: &[(u64, u32)]) -> Result<(), StoreError> {
+        let (mut letters, sent) = (Vec::with_capacity(rounds.len()), Instant::now());
+        {
+            let mut ballots = self.store.ballots.lock();
+            for (serial, _) in rounds {
+                if let Some(ballot) = ballots.get_mut(serial) {
+                    ballot.write(self.server, sent, &mut letters);
+                }
+            }
+        }
+        if !letters.is_empty() {
+            letters.sort_by_key(|letter| match letter.request.action {
+                Action::Release { in_doubt } => u8::from(in_doubt || !letter.request.keep.is_zero()),
+                Action::Renew { .. } => 1,
+                Action::Acquire { .. } => 2,
+            });
+            let (batch, rounds): (Vec<_>, Vec<_>) = letters.into_iter().map(|it| (it.request, it.round)).unzip();
+            let answers = self.alarm.bound(link.send(&batch)).await.ok_or_else(|| self.silence())??;
+            self.hand_in(batch.into_iter().zip(rounds).zip(answers), sent);
+        }
+        self.link = Some(link);
+        Ok(())
+    }
+
+    fn hand_in(&self, answers: impl Iterator<Item = ((Request, u32), Answer)>, sent: Instant) {
+        let mut ballots = self.store.ballots.lock();
+        for ((request, round), answer) in answers {
+            let serial = parent(request.claim).serial;
+            let Some(ballot) = ballots.get_mut(&serial) else { continue };
+            ballot.hear(self.server, &Letter { request, round }, sent, answer);
+            if ballot.is_over() {
+                ballots.remove(&serial);
+            }
+        }
+    }
+
+    fn silence(&self) -> StoreError {
+        self.store.members[self.server].silence(self.alarm.limit)
+    }
+}
+
+/// A timeout on no runtime's clock, which a test may pause. Setting a timer wakes another thread, so this one
+/// is only moved on when it rings.
+struct Alarm {
+    delay: Delay,
+    limit: Duration,
+}
+
+impl Alarm {
+    async fn bound<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
+        let (mut work, start) = (pin!(work), Instant::now());
+        loop {
+            match select(&mut work, &mut self.delay).await {
+                Either::Left((outcome, _)) => return Some(outcome),
+                Either::Right(_) => self.delay.reset(self.limit.checked_sub(start.elapsed())?),
+            }
+        }
+    }
+}

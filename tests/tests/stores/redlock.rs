@@ -1,0 +1,267 @@
+//! Redlock: the conformance suite on three servers, and what a minority of five can do.
+
+use std::net::SocketAddr;
+
+use lock_runtime::{Builder, ConnectError, HealthState};
+use lock_tests::{PATIENCE, Port, Proxy, Redis};
+
+use crate::suite::{Fixture, conformance, tools::*};
+
+conformance!(three, processes, leases);
+
+fn three() -> Fixture {
+    let servers = start(3);
+    Fixture::new(url(&servers))
+        .without_fair()
+        .entries(move |prefix| servers.iter().map(|server| server.count_keys(prefix)).max().unwrap())
+}
+
+/// With one of three down, the link to another is as good as the link to the store.
+mod one_down {
+    use super::*;
+
+    conformance!(two_of_three, links);
+
+    fn two_of_three() -> Fixture {
+        let (servers, closed) = (start(2), Port::reserve());
+        let fixture = Fixture::new(format!("{},{}", url(&servers), closed.address()));
+        fixture.without_fair().address(servers[0].address()).keep((servers, closed))
+    }
+}
+
+fn start(count: usize) -> Vec<Redis> {
+    (0..count).map(|_| Redis::start()).collect()
+}
+
+fn url_of(addresses: impl IntoIterator<Item = SocketAddr>) -> String {
+    format!("redlock://{}", addresses.into_iter().map(|it| it.to_string()).collect::<Vec<_>>().join(","))
+}
+
+fn url(servers: &[Redis]) -> String {
+    url_of(servers.iter().map(|server| server.address()))
+}
+
+fn patient(url: &str) -> Builder {
+    LockManager::builder(url).wait(PATIENCE).lease(LONG_LEASE).request_timeout(PATIENCE)
+}
+
+/// A manager that reaches each server through a proxy of its own.
+struct Client {
+    locks: LockManager,
+    links: Vec<Proxy>,
+}
+
+impl Client {
+    async fn start(servers: &[Redis], adjust: impl FnOnce(Builder) -> Builder) -> Self {
+        let links: Vec<_> = servers.iter().map(|server| Proxy::start(server.address())).collect();
+        let locks = adjust(patient(&url_of(links.iter().map(Proxy::address)))).connect().await.unwrap();
+        Self { locks, links }
+    }
+
+    /// One that only ever reaches these servers.
+    async fn reaching(servers: &[Redis], reached: &[usize]) -> Self {
+        let client = Self::start(servers, |it| it).await;
+        (0..servers.len()).filter(|server| !reached.contains(server)).for_each(|server| client.links[server].cut());
+        client
+    }
+}
+
+async fn until_held_on(servers: &[Redis], key: &str) {
+    let has_it = |server: &Redis| server.query::<bool>(&["EXISTS", &format!("lock:{key}")]);
+    eventually("each server has the lock", async || servers.iter().all(has_it)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn silent_minority_delays_no_call() {
+    let mut servers = start(5);
+    let (url, room) = (url(&servers), Room::default());
+    let (one, other) = (patient(&url).connect().await.unwrap(), patient(&url).connect().await.unwrap());
+    servers[..2].iter_mut().for_each(|server| server.pause());
+
+    let calls = (0..40).map(|call| [&one, &other][call % 2].lock("k").run(room.visit(ms(1))));
+    promptly(run_all(calls)).await;
+    assert_eq!(room.most(), 1);
+    assert_rising(&room.tokens());
+    let holder = promptly(Holder::enter(one.lock("k"))).await;
+    promptly(assert_busy(other.lock("k"))).await;
+    holder.finish().await;
+
+    // They catch up, and keep nothing.
+    servers[..2].iter_mut().for_each(|server| server.resume());
+    eventually("no server has the key", async || servers.iter().all(|server| server.count_keys("lock:k") == 0)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn holder_outlives_a_minority_but_not_a_majority() {
+    let mut servers = start(5);
+    let locks = patient(&url(&servers)).lease(ms(1500)).connect().await.unwrap();
+    let holder = Holder::enter(locks.lock("k")).await;
+    servers[..2].iter_mut().for_each(|server| server.kill());
+    sleep(ms(3000)).await;
+    assert!(!holder.held.is_lost());
+    let health = locks.health().await;
+    assert!(health.is_ready());
+    assert_eq!(health.warnings.iter().filter(|it| it.problem.contains("one server less")).count(), 2, "{health:?}");
+
+    servers[2].kill();
+    assert_eq!(holder.loss().await, LossReason::Expired);
+    let refusal = locks.lock("k").wait(ms(300)).run(never_runs()).await.unwrap_err();
+    assert_matches!(&refusal, LockError::Unavailable { .. });
+    assert!(refusal.to_string().contains("needs 3 of its 5 servers"), "{refusal}");
+    assert_matches!(locks.health().await.state, HealthState::Down { .. });
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn holder_takes_the_servers_that_come_back_and_so_outlives_the_next_minority() {
+    let servers = start(3);
+    let client = Client::reaching(&servers, &[0, 1]).await;
+    let holder = Holder::enter(client.locks.lock("k").lease(ms(1500))).await;
+    client.links[2].heal();
+    until_held_on(&servers, "k").await;
+    client.links[0].cut();
+    sleep(ms(3000)).await;
+    holder.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn three_way_split_has_one_winner_even_if_nobody_waits() {
+    let servers = start(3);
+    let clients = join_all((0..3).map(|_| Client::start(&servers, |it| it))).await;
+    for round in 0..5 {
+        let key = format!("k{round}");
+        // Each gets the vote of one server before the others hear of it.
+        for (index, client) in clients.iter().enumerate() {
+            client.locks.lock("warm").run(async {}).await.unwrap();
+            [1, 2].iter().for_each(|other| client.links[(index + other) % 3].silence());
+        }
+        let calls: Vec<_> = clients.iter().map(|client| spawn(client.locks.lock(&key).wait(ONCE).acquire())).collect();
+        until_held_on(&servers, &key).await;
+        clients.iter().flat_map(|client| &client.links).for_each(Proxy::heal);
+
+        let outcomes: Vec<_> = join_all(calls).await.into_iter().map(Result::unwrap).collect();
+        assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1, "{outcomes:?}");
+        assert!(outcomes.iter().all(|outcome| outcome.as_ref().err().is_none_or(LockError::is_busy)), "{outcomes:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn waiters_enter_by_age_though_the_servers_heard_of_them_in_other_orders() {
+    let servers = start(3);
+    let clients = join_all((0..4).map(|_| Client::start(&servers, |it| it))).await;
+    let holder = Holder::enter(clients[3].locks.lock("k")).await;
+    until_held_on(&servers, "k").await;
+    let claims = |server: &Redis| server.query::<usize>(&["HLEN", "lock:k"]);
+    let mut calls = Vec::new();
+    for (index, client) in clients[..3].iter().enumerate() {
+        client.locks.lock("warm").run(async {}).await.unwrap();
+        [1, 2].iter().for_each(|other| client.links[(index + other) % 3].silence());
+        calls.push(spawn(client.locks.lock("k").run(token())));
+        eventually("one server has it in line", async || claims(&servers[index]) > 1).await;
+        sleep(ms(200)).await;
+    }
+    clients.iter().rev().flat_map(|client| &client.links).for_each(Proxy::heal);
+    until_waiting(&clients[3].locks, "k", 3).await;
+    holder.finish().await;
+    assert_rising(&promptly(join_all(calls)).await.into_iter().map(|it| it.unwrap().unwrap()).collect::<Vec<_>>());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn token_from_one_server_is_known_to_the_next_majority() {
+    let servers = start(3);
+    let (first, second) = (Client::reaching(&servers, &[0, 1]).await, Client::reaching(&servers, &[1, 2]).await);
+    // The mark ends with the server's sequence. This is as if its clock had once been an hour ahead.
+    let hour_ahead = (std::time::UNIX_EPOCH.elapsed().unwrap().as_micros() as u64 + 3_600_000_000).to_be_bytes();
+    let mark = "lock:\u{FFFF}lock:mark";
+    let at = servers[0].query::<usize>(&["STRLEN", mark]) - 8;
+    redis::cmd("SETRANGE").arg(mark).arg(at).arg(&hour_ahead).exec(&mut servers[0].connection()).unwrap();
+
+    let high = assert_enters(first.locks.lock("k")).await;
+    assert!(high / 64 > i64::from_be_bytes(hour_ahead));
+    assert!(assert_enters(second.locks.lock("k")).await > high);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn permits_are_distinct_though_each_server_has_missed_a_holder() {
+    let servers = start(3);
+    let mut holders = Vec::new();
+    for reached in [[0, 1], [1, 2], [0, 2]] {
+        let client = Client::reaching(&servers, &reached).await;
+        holders.push((promptly(Holder::enter(client.locks.lock("k").permits(4))).await, client));
+    }
+    // Each server now counts two holders, and offers an index that is taken.
+    let last = Client::start(&servers, |it| it).await;
+    holders.push((soon("the last permit is found", Holder::enter(last.locks.lock("k").permits(4))).await, last));
+    let mut permits: Vec<_> = holders.iter().map(|(holder, _)| holder.held.permit().unwrap()).collect();
+    permits.sort_unstable();
+    assert_eq!(permits, [0, 1, 2, 3]);
+
+    let fifth = patient(&url(&servers)).connect().await.unwrap();
+    assert_matches!(fifth.lock("k").permits(4).wait(ms(1000)).run(never_runs()).await, Err(LockError::Busy { .. }));
+    assert_eq!(fifth.inspect("k").await.unwrap().unwrap().holders.len(), 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn server_that_restarts_empty_makes_no_second_majority() {
+    let mut servers = start(3);
+    let (first, second) = (Client::reaching(&servers, &[0, 1]).await, Client::reaching(&servers, &[1, 2]).await);
+    let holder = Holder::enter(first.locks.lock("k")).await;
+    first.links[1].cut();
+    servers[1].restart();
+    assert_matches!(second.locks.lock("k").wait(ms(3000)).run(never_runs()).await, Err(LockError::Unavailable { .. }));
+    assert_matches!(second.locks.health().await.state, HealthState::Quiet { .. });
+    holder.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn list_has_each_lock_once_whichever_majority_has_it() {
+    let mut servers = start(3);
+    let (mut guards, mut keys) = (Vec::new(), Vec::new());
+    for (group, reached) in [&[0, 1][..], &[1, 2], &[0, 2], &[0, 1, 2]].into_iter().enumerate() {
+        let client = Client::reaching(&servers, reached).await;
+        let own: Vec<_> = (0..600).map(|key| format!("{group}:{key:03}")).collect();
+        guards.push((client.locks.lock_all(&own).acquire().await.unwrap(), client));
+        keys.extend(own);
+    }
+    let operator = patient(&url(&servers)).connect().await.unwrap();
+    assert_eq!(listed(&operator, "").await, keys);
+    servers[0].kill();
+    assert_eq!(listed(&operator, "").await, keys);
+}
+
+#[tokio::test]
+async fn url_must_name_three_or_more_different_servers() {
+    let servers = start(2);
+    let (two, port) = (url(&servers), servers[0].port());
+    for (url, cause) in [
+        (two.clone(), "takes 3 to 9"),
+        (format!("{two},127.0.0.1:{port}"), "twice"),
+        (format!("{two},localhost:{port}"), "are the same Redis"),
+    ] {
+        let refusal = patient(&url).connect().await.unwrap_err();
+        assert_matches!(&refusal, ConnectError::Setting { .. });
+        assert!(refusal.to_string().contains(cause), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn password_must_fit_every_server() {
+    let servers = ["s3cret", "s3cret", "s3cret", "other"].map(|password| Redis::with(&["--requirepass", password]));
+    assert_enters(patient(&url(&servers[..3])).password("s3cret").connect().await.unwrap().lock("k")).await;
+    let refusal = patient(&url(&servers[1..])).password("s3cret").connect().await.unwrap_err();
+    assert_matches!(&refusal, ConnectError::Setting { .. });
+    let message = refusal.to_string();
+    assert!(message.contains(&servers[3].address().to_string()) && !message.contains("s3cret"), "{message}");
+}
+
+#[cfg(feature = "tls")]
+#[tokio::test]
+async fn works_over_tls() {
+    let certificates = lock_tests::Certificates::generate();
+    let setup = lock_tests::Setup::default().tls(&certificates);
+    let servers = [(); 3].map(|()| setup.start(""));
+    let url = format!("rediss+{}", url_of(servers.iter().map(|server| ([127, 0, 0, 1], server.public_port()).into())));
+    let client = &certificates.client;
+    let builder = patient(&url).tls_ca(&certificates.ca).tls_identity(&client.cert, &client.key);
+    assert_enters(builder.connect().await.unwrap().lock("k")).await;
+    assert!(patient(&url).connect().await.is_err());
+}
