@@ -10,6 +10,10 @@ mod memory;
 mod own_store;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(feature = "redis")]
+mod redisson;
+#[cfg(feature = "redis")]
+mod redlock;
 mod settings;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql;
