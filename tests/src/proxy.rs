@@ -89,6 +89,8 @@ struct Shared {
     faults: watch::Sender<Faults>,
     rules: Mutex<Vec<Rule>>,
     counts: Mutex<Counts>,
+    redirection: Mutex<Option<SocketAddr>>,
+    rewordings: Mutex<Vec<(String, String)>>,
 }
 
 /// A fault that waits for its bytes, and hits one connection. Dropping it releases what it holds.
@@ -147,6 +149,18 @@ impl Proxy {
     /// The port of [`address`](Self::address).
     pub fn port(&self) -> u16 {
         self.port.number()
+    }
+
+    /// Sends new connections to another server, as a change in DNS would.
+    pub fn redirect(&self, server: SocketAddr) {
+        *self.shared.redirection.lock() = Some(server);
+    }
+
+    /// Replaces a text with another of its length wherever one read of the replies has it, so that a client
+    /// which learns of more servers can be told of their proxies.
+    pub fn reword(&self, text: &str, replacement: &str) {
+        assert_eq!(text.len(), replacement.len(), "a reply must keep its length");
+        self.shared.rewordings.lock().push((text.to_owned(), replacement.to_owned()));
     }
 
     /// Closes the open connections, with whatever they hold. New ones work.
@@ -264,7 +278,7 @@ impl Shared {
             if !faults.refusing {
                 let connection =
                     Connection { shared: Arc::clone(&self), generation: faults.generation, next: <_>::default() };
-                tokio::spawn(connection.run(client, server));
+                tokio::spawn(connection.run(client, self.redirection.lock().unwrap_or(server)));
             }
         }
     }
@@ -303,6 +317,9 @@ impl Connection {
         let read = async move {
             let (mut buffer, mut swallowing) = (vec![0; 64 * 1024], false);
             while let Ok(length @ 1..) = from.read(&mut buffer).await {
+                if flow == Flow::Replies {
+                    self.reword(&mut buffer[..length]);
+                }
                 let catch = self.catch(flow, &buffer[..length]);
                 let weather = self.shared.faults.borrow().flows[flow as usize];
                 swallowing |= weather.swallowed || catch.as_ref().is_some_and(|catch| catch.swallow);
@@ -326,6 +343,14 @@ impl Connection {
             _ = to.shutdown().await;
         };
         tokio::join!(read, write);
+    }
+
+    fn reword(&self, bytes: &mut [u8]) {
+        for (text, replacement) in &*self.shared.rewordings.lock() {
+            while let Some(start) = memchr::memmem::find(bytes, text.as_bytes()) {
+                bytes[start..start + text.len()].copy_from_slice(replacement.as_bytes());
+            }
+        }
     }
 
     async fn passable(&self, flow: Flow) {

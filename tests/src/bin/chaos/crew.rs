@@ -2,8 +2,9 @@
 
 use std::{
     env,
+    iter::zip,
     net::SocketAddr,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Command, ExitStatus, Stdio},
     time::Duration,
 };
@@ -14,16 +15,16 @@ pub const WORKERS: usize = 3;
 
 pub struct Member {
     pub process: Process,
-    /// One for each address in the URL.
+    /// One for each server, in the order of the deployment.
     pub links: Vec<Proxy>,
     recipe: Recipe,
 }
 
-struct Recipe {
-    index: usize,
-    url: String,
-    log: PathBuf,
-    lease: Duration,
+pub struct Recipe {
+    pub index: usize,
+    pub url: String,
+    pub log: PathBuf,
+    pub lease: Duration,
 }
 
 impl Recipe {
@@ -40,12 +41,24 @@ pub fn hosts(addresses: impl IntoIterator<Item = SocketAddr>) -> String {
     addresses.into_iter().map(|address| address.to_string()).collect::<Vec<_>>().join(",")
 }
 
+/// One worker's links, and the hosts for its URL.
+pub fn connect(addresses: &[SocketAddr], announced: &[SocketAddr]) -> (Vec<Proxy>, String) {
+    let servers = [addresses, announced].concat();
+    let links: Vec<_> = servers.iter().copied().map(Proxy::start).collect();
+    if !announced.is_empty() {
+        // The ways in which Sentinels and a Cluster's nodes write an address.
+        let forms = |port| [format!("127.0.0.1:{port}"), format!("127.0.0.1 {port}"), format!("$5\r\n{port}\r\n")];
+        let pairs = servers.iter().zip(&links).flat_map(|(server, link)| zip(forms(server.port()), forms(link.port())));
+        for (real, proxied) in pairs {
+            links.iter().for_each(|link| link.reword(&real, &proxied));
+        }
+    }
+    let hosts = hosts(links[..addresses.len()].iter().map(Proxy::address));
+    (links, hosts)
+}
+
 impl Member {
-    /// In `url`, `{hosts}` stands for this worker's way to `servers`.
-    pub fn start(index: usize, url: &str, servers: &[SocketAddr], log: &Path, lease: Duration, seed: u64) -> Self {
-        let links: Vec<_> = servers.iter().copied().map(Proxy::start).collect();
-        let url = url.replace("{hosts}", &hosts(links.iter().map(Proxy::address)));
-        let recipe = Recipe { index, url, log: log.to_owned(), lease };
+    pub fn start(recipe: Recipe, links: Vec<Proxy>, seed: u64) -> Self {
         Self { process: recipe.spawn(seed), links, recipe }
     }
 

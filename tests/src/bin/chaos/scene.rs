@@ -14,7 +14,7 @@ use rand::{RngExt, SeedableRng, rngs::SmallRng, seq::SliceRandom};
 use crate::{
     Plan,
     check::{Rule, check},
-    crew::{Member, WORKERS, hosts},
+    crew::{Member, Recipe, WORKERS, connect, hosts},
     faults::{self, Fault, Target},
     log::{Event, Injected, Reader, Time, Writer, entries, now},
     report::Report,
@@ -32,11 +32,25 @@ pub struct Deployment<S> {
     pub url: String,
     /// Each worker reaches these through proxies of its own.
     pub addresses: Vec<SocketAddr>,
+    /// More that the servers tell their clients of. The workers are told of proxies to these instead.
+    pub announced: Vec<SocketAddr>,
     /// Besides those of the workers and their links.
     pub faults: Vec<Fault<S>>,
     /// What the servers hold that an idle store should not.
     pub leftovers: fn(&S) -> Vec<String>,
     pub servers: S,
+}
+
+impl<S> Deployment<S> {
+    pub fn new(
+        servers: S,
+        url: &str,
+        addresses: Vec<SocketAddr>,
+        faults: Vec<Fault<S>>,
+        leftovers: fn(&S) -> Vec<String>,
+    ) -> Self {
+        Self { url: url.to_owned(), addresses, announced: Vec::new(), faults, leftovers, servers }
+    }
 }
 
 /// What a fault works with.
@@ -53,9 +67,14 @@ pub struct Scene<S> {
 }
 
 impl<S> Scene<S> {
-    /// Lets a fault last: mostly around the end of a lease, where the races are.
+    /// A length for a fault, on either side of the end of a lease.
+    pub fn span(&mut self) -> Duration {
+        self.lease.mul_f64(self.rng.random_range(0.1..1.6))
+    }
+
+    /// Lets a fault last.
     pub fn linger(&mut self) {
-        let until = Instant::now() + self.lease.mul_f64(self.rng.random_range(0.1..1.6));
+        let until = Instant::now() + self.span();
         if let Some(second) = self.second.take() {
             sleep(self.lease.mul_f64(self.rng.random_range(0.0..0.3)));
             self.inject(second, true);
@@ -72,6 +91,8 @@ impl<S> Scene<S> {
     fn inject(&mut self, fault: Fault<S>, combined: bool) {
         let struck = now();
         (fault.inject)(self);
+        // A fault that does not linger has had no second.
+        let combined = combined && self.second.take().is_none();
         let (name, loses_data) = (fault.name.to_owned(), fault.loses_data);
         self.writer.log(&Event::Fault(Injected { name, struck, healed: now(), loses_data, combined }));
     }
@@ -103,6 +124,16 @@ fn outlast(mut problems: impl FnMut() -> Vec<String>) -> Vec<String> {
     }
 }
 
+/// Waits for the servers to do something by themselves, which may take them several tries.
+pub fn settle<T>(what: &str, mut outcome: impl FnMut() -> Option<T>) -> T {
+    let mut found = None;
+    outlast(|| {
+        found = outcome();
+        Vec::from_iter(found.is_none().then(String::new))
+    });
+    found.unwrap_or_else(|| panic!("timed out waiting until {what}"))
+}
+
 /// Every kind comes once in each round. One time in four, a fault of the servers meets one of the workers.
 fn schedule<S>(kinds: &[Fault<S>], rng: &mut SmallRng) -> Vec<(Fault<S>, Option<Fault<S>>, u64)> {
     let mut round = kinds.to_vec();
@@ -117,7 +148,7 @@ fn schedule<S>(kinds: &[Fault<S>], rng: &mut SmallRng) -> Vec<(Fault<S>, Option<
 }
 
 pub fn run<S>(name: &'static str, deployment: Deployment<S>, plan: &Plan) -> Report {
-    let Deployment { mut url, addresses, faults: own, leftovers, servers } = deployment;
+    let Deployment { mut url, addresses, announced, faults: own, leftovers, servers } = deployment;
     if let Some(settings) = &plan.settings {
         url = format!("{url}{}{settings}", if url.contains('?') { '&' } else { '?' });
     }
@@ -129,7 +160,11 @@ pub fn run<S>(name: &'static str, deployment: Deployment<S>, plan: &Plan) -> Rep
     let log = plan.logs.join(format!("{name}-{}.log", plan.seed));
     fs::create_dir_all(&plan.logs).and_then(|()| File::create(&log)).expect("cannot make the log");
     let mut rng = SmallRng::seed_from_u64(plan.seed);
-    let start = |index| Member::start(index, &url, &addresses, &log, plan.lease, rng.random());
+    let start = |index| {
+        let (links, hosts) = connect(&addresses, &announced);
+        let recipe = Recipe { index, url: url.replace("{hosts}", &hosts), log: log.clone(), lease: plan.lease };
+        Member::start(recipe, links, rng.random())
+    };
     let mut scene = Scene {
         servers,
         crew: (0..WORKERS).map(start).collect(),

@@ -14,5 +14,5 @@ pub fn directory() -> Deployment<Scratch> {
         records.map(|record| record.display().to_string()).collect()
     };
     let url = format!("file://{}", servers.path().display());
-    Deployment { url, addresses: Vec::new(), faults: Vec::new(), leftovers, servers }
+    Deployment::new(servers, &url, Vec::new(), Vec::new(), leftovers)
 }
