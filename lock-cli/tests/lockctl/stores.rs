@@ -37,6 +37,20 @@ fn file() {
     finds_and_frees_a_stuck_job(&Rig::new());
 }
 
+#[cfg(feature = "test-postgres")]
+#[test]
+fn postgres() {
+    let server = lock_tests::Postgres::start();
+    finds_and_frees_a_stuck_job(&Rig::on(&server.url()));
+}
+
+#[cfg(feature = "test-mysql")]
+#[test]
+fn mysql() {
+    let server = lock_tests::MySql::start();
+    finds_and_frees_a_stuck_job(&Rig::on(&server.url()));
+}
+
 #[cfg(feature = "test-redis")]
 mod redis {
     use lock_tests::{Port, Redis};
