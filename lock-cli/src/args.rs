@@ -14,11 +14,11 @@ pub struct Args {
     /// Where the locks are, as in your services: redis://host:6379?prefix=shop: or file:///var/lock/shop
     #[arg(long, global = true, env = "LOCK_URL", hide_env_values = true, value_name = "URL", display_order = 100)]
     store: Option<String>,
-    /// Print JSON, one object a line
+    /// Print JSON, one object a line (list, show, release, doctor)
     #[arg(long, global = true, display_order = 100)]
     pub json: bool,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Option<Command>,
 }
 
 impl Args {
@@ -69,9 +69,11 @@ pub enum Command {
 #[derive(Clone, clap::Args)]
 #[cfg_attr(not(unix), allow(dead_code))]
 pub struct Job {
-    /// The key to hold; of several, all are taken or none
-    #[arg(required = true, value_name = "KEY")]
-    pub keys: Vec<String>,
+    /// The key to hold
+    pub key: String,
+    /// Another key to hold; all are taken or none
+    #[arg(long, value_name = "KEY")]
+    pub also: Vec<String>,
     /// How long to wait for other holders: 0s tries once, forever also waits through outages [default: 3s]
     #[arg(long, short, value_parser = parse_wait, value_name = "DURATION")]
     pub wait: Option<Duration>,
@@ -107,7 +109,7 @@ pub struct Job {
     #[arg(long, value_parser = parse_duration, default_value = "5s", value_name = "DURATION")]
     pub kill_after: Duration,
     /// The program and its arguments
-    #[arg(last = true, required = true, value_hint = ValueHint::CommandName)]
+    #[arg(trailing_var_arg = true, required = true, value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
 }
 

@@ -52,6 +52,10 @@ impl<'a> Console<'a> {
 
     pub async fn show(self, key: &str) -> Outcome {
         let found = self.locks.inspect(key).await?;
+        if found.is_none() && !self.json {
+            say(format!("nobody holds {key:?}; write a key as `lockctl list` does, without the store's prefix"));
+            return Ok(exit::NOT_HELD);
+        }
         let lock = found.unwrap_or_else(|| LockInfo { key: key.to_owned(), holders: Vec::new(), waiters: 0 });
         if self.json { json::write(self.out, &json::lock(&lock)) } else { text::lock(self.out, &lock) }?;
         Ok(if lock.holders.is_empty() { exit::NOT_HELD } else { exit::OK })

@@ -24,7 +24,7 @@ Exit codes:
 
 #[cfg(unix)]
 pub const RUN_HELP: &str = "\
-The command gets LOCK_KEY and LOCK_TOKEN (of the first key) and, with --permits, LOCK_PERMIT.
+The command gets LOCK_KEY, its LOCK_TOKEN and, with --permits, LOCK_PERMIT.
 
 Examples:
   lockctl run migrate --wait 5m -- ./migrate.sh

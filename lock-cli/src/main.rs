@@ -28,7 +28,11 @@ fn main() -> ExitCode {
 
 fn dispatch(args: &Args) -> Outcome {
     let out = &mut BufWriter::new(io::stdout());
-    let outcome = match &args.command {
+    let Some(command) = &args.command else {
+        Args::command().print_help()?;
+        return Ok(exit::USAGE);
+    };
+    let outcome = match command {
         Command::List { prefix } => runtime()?.block_on(Console::new(args, out)?.list(prefix)),
         Command::Show { key } => runtime()?.block_on(Console::new(args, out)?.show(key)),
         Command::Release { key, token } => runtime()?.block_on(Console::new(args, out)?.release(key, *token)),

@@ -103,7 +103,9 @@ fn exec(job: &Job, warden: Pid) -> Outcome {
     let program = &job.command[0];
     let error = Command::new(program).args(&job.command[1..]).env_remove(STAGE).exec();
     let code = if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
-    Err(Failure::new(code, format!("cannot run {program:?}: {error}")))
+    let is_script = code == NOT_FOUND && program.as_encoded_bytes().contains(&b' ');
+    let hint = if is_script { "; for a line of shell, put `sh -c` before it" } else { "" };
+    Err(Failure::new(code, format!("cannot run {program:?}: {error}{hint}")))
 }
 
 impl From<nix::Error> for Failure {

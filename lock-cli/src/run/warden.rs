@@ -114,7 +114,10 @@ fn lock(locks: &LockManager, job: &Job) -> Lock<Vec<Held>> {
         Mode::Write => lock_runtime::Mode::Write,
         Mode::Read => lock_runtime::Mode::Read,
     });
-    let lock = locks.lock_all(&job.keys).fair(job.fair).function(format!("lockctl run {program}").leak());
+    let lock = locks
+        .lock_all([&job.key].into_iter().chain(&job.also))
+        .fair(job.fair)
+        .function(format!("lockctl run {program}").leak());
     let lock = with(lock, job.wait, Lock::wait);
     let lock = with(lock, job.lease, Lock::lease);
     let lock = with(lock, job.max_hold, Lock::max_hold);

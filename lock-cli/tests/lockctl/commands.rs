@@ -21,6 +21,7 @@ fn a_missing_or_useless_store_is_a_usage_error() {
     Rig::on("").lockctl(&["list"]).exits(2).says("--store URL or set LOCK_URL");
     Rig::on("memory://").lockctl(&["run", "k", "--", "true"]).exits(2).says("no other process");
     Rig::on("nope://").lockctl(&["run", "k", "--", "true"]).exits(2).says("nope://");
+    Rig::new().lockctl(&[]).exits(2).says("Exit codes");
     Rig::new().lockctl(&["show", ""]).exits(2).says("empty");
 }
 

@@ -24,9 +24,16 @@ fn passes_on_the_streams_and_the_exit_status() {
 }
 
 #[test]
+fn all_from_the_program_s_name_on_is_the_command_s() {
+    let done = Rig::new().lockctl(&["run", "k", "--wait", "1s", "echo", "--fair", "--", "--store", "-h"]);
+    assert_eq!(done.exits(0).out, "--fair -- --store -h\n");
+}
+
+#[test]
 fn a_command_that_cannot_start_frees_the_key() {
     let rig = Rig::new();
     rig.lockctl(&["run", "k", "--", "no-such-program"]).exits(127).says("no-such-program");
+    rig.lockctl(&["run", "k", "--", "echo hi"]).exits(127).says("sh -c");
     rig.lockctl(&["run", "k", "--", "/"]).exits(126);
     rig.lockctl(&["show", "k"]).exits(1);
 }
@@ -42,7 +49,7 @@ fn wrong_options_name_their_fix() {
 #[test]
 fn a_busy_key_names_its_holder_and_runs_nothing() {
     let rig = Rig::new();
-    let _holder = rig.running("a b", STAY);
+    let _holder = rig.running("a --also b", STAY);
     assert_eq!(rig.run("b --wait 0s", "echo ran").finish().exits(75).says("held by lockctl run sh (pid ").out, "");
     let quiet = rig.run("a --wait 0s --on-busy 0", "echo ran").finish().exits(0);
     assert_eq!(quiet.out + &quiet.err, "");
