@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use lock_tests::block_until;
+use lock_tests::{Signal, block_until};
 
-use crate::rig::{Rig, Running, lives};
+use crate::rig::{Rig, Running, lives, send};
 
 fn terminal<'a>(rig: &'a Rig, line: &str) -> Running<'a> {
     let mut terminal = rig.spawn("script", &["-qfec", "env --default-signal HISTFILE= bash --norc -i", "/dev/null"]);
@@ -15,11 +15,19 @@ fn terminal<'a>(rig: &'a Rig, line: &str) -> Running<'a> {
 #[test]
 fn the_command_reads_the_terminal_and_gets_ctrl_c_once() {
     let rig = Rig::new();
-    let script = r#"trap "echo INT >> got" INT; echo > started; until read line; do :; done; echo $line >> got"#;
-    let mut terminal = terminal(&rig, &format!("lockctl run k -- sh -c '{script}'; echo $? > status"));
+    let script =
+        r#"trap "echo INT >> got" INT; echo > started; read line || read line || read line; echo $line >> got"#;
+    // The inner shell has no job control, so the job keeps the terminal while `lockctl` is stopped.
+    let job = "trap : INT; sh -c 'echo $$ > front; exec lockctl run k -- sh -c \"$0\"' \"$0\"; echo $? > status";
+    let mut terminal = terminal(&rig, &format!("sh -c '{}' '{script}'", job.replace('\'', r"'\''")));
     rig.read("started");
+    // A second signal that came at once could merge with the first.
+    let front = rig.read("front");
+    send(Signal::STOP, &front);
+    block_until("it has stopped", || state(&front) == "T");
     terminal.write("\x03");
     rig.read("got");
+    send(Signal::CONT, &front);
     rig.run("k --wait 500ms", "true").finish().exits(75);
     terminal.write("typed\n");
     assert_eq!(rig.read("status"), "0");
