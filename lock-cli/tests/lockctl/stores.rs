@@ -51,6 +51,20 @@ fn mysql() {
     finds_and_frees_a_stuck_job(&Rig::on(&server.url()));
 }
 
+#[cfg(feature = "test-etcd")]
+#[test]
+fn etcd() {
+    let server = lock_tests::Etcd::start(1);
+    finds_and_frees_a_stuck_job(&Rig::on(&server.url()));
+}
+
+#[cfg(feature = "test-zookeeper")]
+#[test]
+fn zookeeper() {
+    let server = lock_tests::ZooKeeper::start(1);
+    finds_and_frees_a_stuck_job(&Rig::on(&server.url()));
+}
+
 #[cfg(feature = "test-redis")]
 mod redis {
     use lock_tests::{Port, Redis};
