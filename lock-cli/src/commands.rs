@@ -1,6 +1,6 @@
 //! `list`, `show`, `release` and `doctor`.
 
-use std::io::Write;
+use std::{io::Write, time::Duration};
 
 use futures_util::StreamExt;
 use lock_runtime::{HealthState, LockInfo, LockManager};
@@ -15,6 +15,9 @@ use crate::{
 /// How many locks `list` holds in memory, to sort and align them.
 const SCREENFUL: usize = 1000;
 
+/// Longer than a service's `request_timeout`: the connection is new, and the store may be in trouble.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// A store, and where to print what it says.
 pub struct Console<'a> {
     locks: LockManager,
@@ -24,7 +27,10 @@ pub struct Console<'a> {
 
 impl<'a> Console<'a> {
     pub fn new(args: &Args, out: &'a mut dyn Write) -> Result<Self, Failure> {
-        Ok(Self { locks: LockManager::builder(args.url()?).connect_lazy()?, json: args.json, out })
+        let url = args.url()?;
+        let builder = LockManager::builder(url);
+        let builder = if url.contains("request_timeout=") { builder } else { builder.request_timeout(PATIENCE) };
+        Ok(Self { locks: builder.connect_lazy()?, json: args.json, out })
     }
 
     pub async fn list(self, prefix: &str) -> Outcome {

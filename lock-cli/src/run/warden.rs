@@ -76,14 +76,16 @@ pub fn run(url: &str, job: &Job, front: Pid, command: Command) -> Outcome {
     thread::spawn(move || while signals.next().is_ok_and(|received| sender.send(Some(received.signal)).is_ok()) {});
 
     let end = start(command, &guard[0]).map(|family| Watch { job, held: &guard[0], front, family, events }.run());
-    let loss = guard.scope(async {}).now_or_never().and_then(Result::err);
+    let loss = guard[0].lost().now_or_never();
     drop(guard);
     _ = runtime.block_on(async { tokio::time::timeout(LAST_RELEASE, locks.shutdown(Duration::ZERO)).await });
     runtime.shutdown_background();
     match (end?, loss) {
         (Some(end), _) => Ok(end.code()),
-        (None, Some(loss)) => Err(Failure::new(exit::LOST, format!("stopped the command: {loss}"))),
-        (None, None) => Err(Failure::new(exit::LOST, "stopped the command: lockctl was killed")),
+        (None, Some(loss)) => {
+            Err(Failure::new(exit::LOST, format!("stopped the command, as the lock was lost: {loss}")))
+        }
+        (None, None) => Err(Failure::new(exit::LOST, "stopped the command, as lockctl was killed")),
     }
 }
 
@@ -94,9 +96,7 @@ fn enter(url: &str, job: &Job) -> impl Future<Output = Result<Entered, ConnectEr
     async move {
         let locks = match LockManager::connect(&url).await {
             // The call itself goes on trying until its wait ends.
-            Err(ConnectError::Unreachable { .. }) if job.wait.is_some_and(|wait| !wait.is_zero()) => {
-                LockManager::builder(&url).connect_lazy()?
-            }
+            Err(ConnectError::Unreachable { .. }) => LockManager::builder(&url).connect_lazy()?,
             connected => connected?,
         };
         let guard = lock(&locks, &job).acquire().await;
@@ -197,15 +197,19 @@ impl Watch<'_> {
         self.family.end()
     }
 
-    /// `SIGTERM`, then `SIGKILL` after `--kill-after` or while no other holder can enter yet, whichever is sooner.
+    /// `SIGTERM`, then `SIGKILL` after `--kill-after`, or halfway through the grace of a lost lock if that is
+    /// sooner. On a busy machine, the other half is needed to find the processes and for them to die.
     fn stop(&mut self) {
-        let asked = Instant::now();
-        let left = || self.job.kill_after.saturating_sub(asked.elapsed()).min(self.held.grace().unwrap_or(TICK));
+        let (asked, mut patience) = (Instant::now(), self.job.kill_after);
+        let mut left = || {
+            patience = self.held.grace().map_or(patience, |grace| patience.min(asked.elapsed() + grace / 2));
+            patience.saturating_sub(asked.elapsed())
+        };
         if !left().is_zero() {
             self.family.terminate();
         }
         while self.family.reap() && !left().is_zero() {
-            _ = self.events.recv_timeout(left());
+            _ = self.events.recv_timeout(left().min(TICK));
         }
         self.family.kill();
     }

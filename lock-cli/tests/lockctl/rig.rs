@@ -9,7 +9,7 @@ use std::{
 };
 
 use lock_runtime::{Guard, LockManager};
-use lock_tests::{Process, Scratch, Signal, block_until};
+use lock_tests::{PATIENCE, Process, Scratch, Signal, block_until};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
@@ -94,7 +94,7 @@ impl Rig {
     }
 
     pub fn manager(&self) -> LockManager {
-        self.runtime.block_on(LockManager::connect(&self.url)).unwrap()
+        self.runtime.block_on(LockManager::builder(&self.url).request_timeout(PATIENCE).connect()).unwrap()
     }
 
     /// Holds a key in the test's own process.

@@ -159,13 +159,13 @@ fn sigterm_also_ends_what_the_command_leaves() {
 fn a_lost_lock_lets_the_command_clean_up() {
     let rig = Rig::new();
     let script = "trap 'sleep 0.2; echo cleaned; exit' TERM; echo > started; sleep 60 & wait";
-    rig.run("k --max-hold 3s", script).finish().exits(76).says("cleaned").says("max_hold");
+    rig.run("k --max-hold 3s --lease 1m", script).finish().exits(76).says("cleaned").says("max_hold");
 }
 
 #[test]
 fn a_lost_lock_kills_every_descendant_before_the_lease_ends() {
     let rig = Rig::new();
-    let mut running = rig.running("k --lease 4s --kill-after 1m", STUBBORN);
+    let mut running = rig.running("k --lease 6s --kill-after 1m", STUBBORN);
     let rival = rig.rival(&rig.read("started"));
     rig.lockctl(&["release", "k"]).exits(0);
     running.wait().exits(76).says("revoked");

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use crate::{rig::Rig, run::STUBBORN};
 
 fn finds_and_frees_a_stuck_job(rig: &Rig) {
-    let earlier: i64 = rig.run("k", "echo $LOCK_TOKEN").finish().exits(0).out.trim().parse().unwrap();
+    let earlier: i64 = rig.run("k --wait 20s", "echo $LOCK_TOKEN").finish().exits(0).out.trim().parse().unwrap();
     assert_eq!(rig.lockctl(&["doctor", "--json"]).exits(0).json()["state"], "ready");
     let mut stuck = rig.running("k --lease 6s --kill-after 1m", &format!("echo $LOCK_TOKEN > token; {STUBBORN}"));
     let token = rig.read("token");
@@ -67,7 +67,7 @@ fn zookeeper() {
 
 #[cfg(feature = "test-redis")]
 mod redis {
-    use lock_tests::{Port, Redis};
+    use lock_tests::{Cluster, PATIENCE, Port, Redis, Sentinel, Setup};
 
     use super::*;
 
@@ -75,6 +75,18 @@ mod redis {
     fn single() {
         let redis = Redis::start();
         finds_and_frees_a_stuck_job(&Rig::on(&redis.url()));
+    }
+
+    #[test]
+    fn sentinel() {
+        let sentinel = Sentinel::start(1, PATIENCE, &Setup::default());
+        finds_and_frees_a_stuck_job(&Rig::on(&sentinel.url()));
+    }
+
+    #[test]
+    fn cluster() {
+        let cluster = Cluster::start(false, PATIENCE, &Setup::default());
+        finds_and_frees_a_stuck_job(&Rig::on(&cluster.url()));
     }
 
     #[test]
