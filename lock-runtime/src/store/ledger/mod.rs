@@ -17,8 +17,10 @@ use lock_core::{Mode::Permits, Occupancy, StoreError};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
+pub(crate) use self::record::Ledger;
 use self::record::{Caller, Holder, Place, Refusal};
-pub(crate) use self::record::{Ledger, StoredClaim, StoredMode};
+#[cfg(any(feature = "etcd", feature = "zookeeper"))]
+pub(crate) use self::record::{StoredClaim, StoredMode};
 use super::{Action, Answer, ClaimId, Client, Grant, HolderInfo, LockInfo, PLACE, Request};
 
 /// Microseconds since 1970, on the store's clock.
