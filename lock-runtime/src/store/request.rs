@@ -95,7 +95,7 @@ pub enum Action {
     /// Grant the key, or keep a place in line. If the claim has the grant already, extend it and
     /// answer with the same tokens and permit.
     Acquire {
-        /// Counts this claim's requests from 1. A [`Notice::Offer`] gives it back.
+        /// Counts this claim's requests from 1.
         attempt: u32,
     },
     /// Extend the grant, if the claim still has it.
@@ -176,14 +176,4 @@ pub enum Notice {
     Key(Arc<str>),
     /// The same for every claim: pushes were missed, or the store lost data.
     All,
-    /// The store has granted the key to a claim that was in line, as safely as by an answer. The body
-    /// may start on it. If it is held for long, or the offer is old, the manager follows up.
-    Offer {
-        /// The claim that was next.
-        claim: ClaimId,
-        /// The `Acquire` that last kept its place, from which `grant.valid_for` counts.
-        attempt: u32,
-        /// The grant.
-        grant: Grant,
-    },
 }

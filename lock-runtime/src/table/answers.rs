@@ -80,7 +80,7 @@ impl Table {
     /// A push from the store.
     pub fn notice(&mut self, notice: &Notice) {
         let ids: Vec<Id> = match notice {
-            Notice::Offer { claim, .. } | Notice::Claim(claim) => {
+            Notice::Claim(claim) => {
                 if self.remote.as_ref().is_some_and(|remote| remote.client == claim.client) {
                     self.nudge(claim.serial);
                 }

@@ -169,14 +169,12 @@ async fn waiters_enter_by_age_though_the_servers_heard_of_them_in_other_orders()
 async fn token_from_one_server_is_known_to_the_next_majority() {
     let servers = start(3);
     let (first, second) = (Client::reaching(&servers, &[0, 1]).await, Client::reaching(&servers, &[1, 2]).await);
-    // The mark ends with the server's sequence. This is as if its clock had once been an hour ahead.
-    let hour_ahead = (std::time::UNIX_EPOCH.elapsed().unwrap().as_micros() as u64 + 3_600_000_000).to_be_bytes();
-    let mark = "lock:\u{FFFF}lock:mark";
-    let at = servers[0].query::<usize>(&["STRLEN", mark]) - 8;
-    redis::cmd("SETRANGE").arg(mark).arg(at).arg(&hour_ahead).exec(&mut servers[0].connection()).unwrap();
+    // This is as if its clock had once been an hour ahead.
+    let hour_ahead = std::time::UNIX_EPOCH.elapsed().unwrap().as_micros() as u64 + 3_600_000_000;
+    crate::redis::set_sequence(&servers[0], hour_ahead);
 
     let high = assert_enters(first.locks.lock("k")).await;
-    assert!(high / 64 > i64::from_be_bytes(hour_ahead));
+    assert!(high / 64 > hour_ahead as i64);
     assert!(assert_enters(second.locks.lock("k")).await > high);
 }
 

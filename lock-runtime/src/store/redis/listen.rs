@@ -10,12 +10,10 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     RedisStore,
-    bytes::Reader,
     endpoint::Endpoint,
     error::{self, Refusal},
     record::read_push,
     route::Route,
-    shared::Deployment,
 };
 use crate::store::{Notice, Notify};
 
@@ -69,17 +67,11 @@ async fn subscribe(store: &RedisStore) -> Result<(PubSub, Endpoint), StoreError>
 async fn receive(store: &RedisStore, subscription: PubSub, endpoint: &Endpoint, notify: &Notify) {
     let shared = &store.shared;
     let (mut commands, messages) = subscription.split();
-    // Whether a Sentinel's primary is still the primary takes a request of the client's own to find out.
-    let trusts_offers = !(shared.replica_ack && shared.deployment == Deployment::Sentinel);
     let pass_on = async {
         let (mut at_hand, mut notices) = (messages.ready_chunks(256), Vec::new());
         while let Some(messages) = at_hand.next().await {
             for message in &messages {
-                let mut entries = Reader(message.get_payload_bytes());
-                while let Some((notice, sequence)) = read_push(&mut entries, shared.client.id, trusts_offers) {
-                    shared.saw(sequence);
-                    notices.push(notice);
-                }
+                read_push(&String::from_utf8_lossy(message.get_payload_bytes()), &shared.names, &mut notices);
             }
             notify(&notices);
             notices.clear();

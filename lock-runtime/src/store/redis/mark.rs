@@ -1,7 +1,8 @@
 //! The mark: one key on each primary, from which clients tell that it has lost data.
 //!
-//! Its value is a line of numbers, and then the last sequence as eight bytes. A script grants only while
-//! the line is the one that its client has reviewed, so any change stops every client until it has looked.
+//! Its value is a line of numbers. With it goes a *gate*: a key that has a new name whenever the line changes,
+//! and that holds the last sequence. A script grants only through the gate that its client has reviewed, so any
+//! change stops every client until it has looked.
 
 /// Why a mark was begun.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,6 +20,11 @@ pub(super) enum Cause {
 /// Times are the server's, in milliseconds. An id is the first 12 hex digits of the server's, or 0 if unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Mark {
+    /// The end of the gate's name.
+    pub gate: u64,
+    /// When the gate expires.
+    pub gate_ends: u64,
+
     /// Random, and new after each loss of data.
     pub id: u64,
     pub cause: Cause,
@@ -62,11 +68,12 @@ impl Mark {
     }
 
     pub fn to_text(self) -> String {
-        let loss = [VERSION, self.id, self.cause as u64, self.since, self.quiet_until, self.reassert_until];
+        let gate = [VERSION, self.gate, self.gate_ends];
+        let loss = [self.id, self.cause as u64, self.since, self.quiet_until, self.reassert_until];
         let server = [self.node, self.run, self.history, self.earlier_history, self.replica_seen];
         let eviction = [self.may_evict.into(), self.evicted, self.evicted_until];
         let leases = [self.lease, self.earlier_lease, self.rotated];
-        [&loss[..], &server, &eviction, &leases].concat().iter().map(|number| format!("{number:x} ")).collect()
+        [&gate[..], &loss, &server, &eviction, &leases].concat().iter().map(|number| format!("{number:x} ")).collect()
     }
 
     /// `None` if this release does not know the format.
@@ -75,6 +82,8 @@ impl Mark {
         let mut next = || u64::from_str_radix(words.next()?, 16).ok().filter(|&number| number < 1 << 53);
         next().filter(|&version| version == VERSION)?;
         Some(Self {
+            gate: next()?,
+            gate_ends: next()?,
             id: next()?,
             cause: *CAUSES.get(next()? as usize)?,
             since: next()?,

@@ -15,11 +15,10 @@ const DOUBLED: &str = "\u{FFFF}\u{FFFF}";
 pub(super) struct Names {
     /// As it is stored.
     pub prefix: String,
-    client: Uuid,
+    pub client: Uuid,
 }
 
 /// The helper keys on one primary.
-#[derive(Default)]
 pub(super) struct Helpers {
     /// See [`Mark`](super::mark::Mark).
     pub mark: String,
@@ -62,7 +61,7 @@ impl Names {
         Helpers { mark: self.helper(&format!("mark{tag}")), spent: self.helper(&format!("spent:{client}{tag}")) }
     }
 
-    /// Where this client's pushes come. `claims.lua` builds the same name from the mark's.
+    /// Where this client's pushes come. `line.lua` builds the same name from the mark's.
     pub fn channel(&self) -> String {
         self.helper(&format!("wake:{}", self.client.simple()))
     }

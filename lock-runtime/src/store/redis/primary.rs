@@ -15,10 +15,11 @@ use super::{
     connection::Connection,
     endpoint::Endpoint,
     error,
+    record::{FLAG, write_field},
     script::BATCH,
     shared::{Deployment, Shared},
-    view::{View, line_of},
-    wire::{Call, Reply},
+    view::View,
+    wire::{Call, Reply, is_plain_release},
 };
 use crate::store::{Action, Answer, Request};
 
@@ -79,8 +80,8 @@ impl Primary {
     /// Reviews the mark only if it has changed.
     pub async fn glance(&self) -> Result<(), StoreError> {
         let view = self.view();
-        let stored = self.connection.query::<Option<Vec<u8>>>(cmd("GET").arg(&view.helpers.mark)).await;
-        if !stored.is_ok_and(|stored| stored.is_some_and(|stored| line_of(&stored) == view.text.as_bytes())) {
+        let stored = self.connection.query::<Option<String>>(cmd("GET").arg(&view.helpers.mark)).await;
+        if !stored.is_ok_and(|stored| stored.as_ref() == Some(&view.text)) {
             self.review().await?;
         }
         Ok(())
@@ -93,14 +94,13 @@ impl Primary {
         witness: Option<&dyn Witness>,
     ) -> Result<Vec<Answer>, StoreError> {
         let leases = batch.iter().filter(|request| !matches!(request.action, Action::Release { .. }));
-        let lease = leases.map(|request| request.lease).max().unwrap_or_default();
-        if !lease.is_zero() {
-            self.shared.may_hold_for(lease);
-        }
+        let Some(lease) = leases.map(|request| request.lease).max() else { return self.release(batch, hop).await };
+        self.shared.may_hold_for(lease);
         let mut view = self.view();
         let is_doubtful = view.quiet.is_some() || witness.is_some() && view.replicated && !view.replica_answers;
         let is_over = view.quiet.as_ref().is_some_and(|quiet| quiet.until <= Instant::now());
-        if lease > view.lease || is_over || is_doubtful && view.at.elapsed() > DOUBTFUL_VIEW {
+        let is_outdated = view.changes != self.shared.changes() || lease > view.lease;
+        if is_outdated || is_over || is_doubtful && view.at.elapsed() > DOUBTFUL_VIEW {
             view = self.review_for(lease).await?;
         }
 
@@ -110,7 +110,8 @@ impl Primary {
             if let Some(quiet) = &view.quiet {
                 break quiet.refusal();
             }
-            match self.call(batch, &view, true, hop, witness).await? {
+            let call = Call { grants: true, repeated: tries.start > 0, ..self.prepare(batch, &view, hop) };
+            match self.run(call, hop, witness).await? {
                 Reply::Answers(answers) => return Ok(answers),
                 Reply::Refused(text) if text.contains("OOM") => break error::refused(endpoint, text),
                 // In a Cluster, the mark may have moved with its slot.
@@ -127,7 +128,7 @@ impl Primary {
         let rest: Vec<_> = batch.iter().copied().filter(|request| !is_acquire(request)).collect();
         let mut answers = Vec::new().into_iter();
         if !rest.is_empty()
-            && let Reply::Answers(found) = self.call(&rest, &view, false, hop, witness).await?
+            && let Reply::Answers(found) = self.run(self.prepare(&rest, &view, hop), hop, witness).await?
         {
             answers = found.into_iter();
         }
@@ -135,21 +136,42 @@ impl Primary {
         Ok(batch.iter().map(answer).map(|answer| answer.unwrap_or_else(|| Answer::Failed(refusal.clone()))).collect())
     }
 
-    async fn call(
-        &self,
-        batch: &[&Request],
-        view: &View,
-        grants: bool,
-        hop: Hop,
-        witness: Option<&dyn Witness>,
-    ) -> Result<Reply, StoreError> {
-        let (shared, connection) = (&*self.shared, &self.connection);
+    /// For a batch of releases alone, which needs neither the gate nor confirming.
+    async fn release(&self, batch: &[&Request], hop: Hop) -> Result<Vec<Answer>, StoreError> {
+        let (shared, mut repeated) = (&self.shared, hop != Hop::Mapped);
+        if let [request] = batch
+            && is_plain_release(request)
+            && !(repeated || shared.names.prefix.is_empty() || shared.expects_a_line())
+        {
+            // A lone caller's release costs the server half as much without a script.
+            let (mut delete, mut field) = (Cmd::with_capacity(4, 128), Vec::with_capacity(48));
+            shared.names.write_lock(&request.key, delete.arg("HDEL"));
+            write_field(request.claim, &mut field);
+            if let Ok(1) = self.connection.query::<u8>(delete.arg(&field[..]).arg(FLAG)).await {
+                return Ok(vec![Answer::Released]);
+            }
+            shared.met_a_line();
+            repeated = true;
+        }
+        match self.run(Call { repeated, ..self.prepare(batch, &self.view(), hop) }, hop, None).await? {
+            Reply::Answers(answers) => Ok(answers),
+            _ => Err(error::garbled(&self.connection.endpoint)),
+        }
+    }
+
+    /// A call that grants nothing, and is safe whatever went before it.
+    fn prepare<'a>(&'a self, batch: &'a [&'a Request], view: &'a View, hop: Hop) -> Call<'a> {
+        let (shared, declares_key) = (&*self.shared, hop != Hop::Mapped);
+        Call { shared, view, batch, number: shared.next_call(), grants: false, repeated: true, declares_key }
+    }
+
+    async fn run(&self, call: Call<'_>, hop: Hop, witness: Option<&dyn Witness>) -> Result<Reply, StoreError> {
+        let (Call { shared, view, batch, .. }, connection) = (call, &self.connection);
         let confirms = shared.needs_confirming(view)
             && batch.iter().any(|request| !matches!(request.action, Action::Release { .. }));
         let waits = confirms && view.replicated && (view.replica_answers || witness.is_none());
         let wait = waits.then(|| self.wait_command(witness.is_some()));
 
-        let call = Call { shared, view, batch, number: shared.next_call(), grants, declares_key: hop != Hop::Mapped };
         let (reply, acknowledged) =
             connection.eval_then(&BATCH, hop == Hop::Asking, |command| call.write(command), wait.as_ref()).await?;
         let mut reply = call

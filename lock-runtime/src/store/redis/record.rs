@@ -5,17 +5,16 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use uuid::Uuid;
-
-use super::bytes::{Reader, millis, mode_number, permit, put};
-use crate::store::{
-    Action, ClaimId, Client, Grant, HolderInfo, LockInfo, Notice, Origin, PLACE, Request, TOKENS_PER_GRANT,
+use super::{
+    bytes::{Reader, millis, mode_number, permit, put},
+    names::Names,
 };
+use crate::store::{Action, ClaimId, Client, HolderInfo, LockInfo, Notice, Origin, Request, TOKENS_PER_GRANT};
 
 const WAITING: u64 = 1;
-const OFFERED: u64 = 2;
-const KEPT: u64 = 4;
-const REVOKED: u64 = 5;
+const REVOKED: u64 = 4;
+/// A field's name that no claim has. See `record.lua`.
+pub(super) const FLAG: &[u8] = b"\xFF";
 
 /// The name of a claim's field.
 pub(super) fn write_field(claim: ClaimId, out: &mut Vec<u8>) {
@@ -25,16 +24,12 @@ pub(super) fn write_field(claim: ClaimId, out: &mut Vec<u8>) {
 
 /// The client's half of a claim's value.
 pub(super) fn write_terms(request: &Request, client: &Client, out: &mut Vec<u8>) {
-    let detail = match request.action {
-        Action::Acquire { attempt } => u64::from(attempt) << 8,
-        Action::Renew { token, .. } => token.rem_euclid(TOKENS_PER_GRANT) as u64,
-        Action::Release { .. } => 0,
-    };
+    // Which token of the grant's block is in use.
+    let offset = if let Action::Renew { token, .. } = request.action { token.rem_euclid(TOKENS_PER_GRANT) } else { 0 };
     put(out, 2, mode_number(request.mode));
     put(out, 4, millis(request.lease));
     put(out, 6, millis(request.keep));
-    // The attempt, and then which token of the grant's block is in use.
-    put(out, 5, detail);
+    out.push(offset as u8);
     put(out, 4, client.pid.into());
     out.extend_from_slice(client.host.as_bytes());
     out.push(0);
@@ -64,15 +59,12 @@ pub(super) fn describe(key: &str, ttl: i64, values: &[Vec<u8>], now: u64) -> Opt
 /// `None` for a claim that has lapsed, and for the field that only says that one waits.
 fn read_claim(value: &[u8], now: u64) -> Option<(u64, HolderInfo)> {
     let mut value = Reader(value.get(2..)?);
-    let (state, stamp, since) = (value.number(1)?, value.number(6)?, value.number(6)?);
-    let (sequence, index, mode) = (value.sequence()?, value.number(2)?, value.mode()?);
-    let (lease, keep, _attempt, offset) = (value.number(4)?, value.number(6)?, value.number(4)?, value.number(1)?);
-    let lasts = match state {
-        WAITING | OFFERED => millis(PLACE),
-        KEPT => keep,
-        REVOKED => lease,
-        _ => lease.max(keep),
-    };
+    let (state, left, sequence) = (value.number(1)?, value.number(6)?.checked_sub(now)?, value.sequence()?);
+    if state == WAITING {
+        return Some((state, HolderInfo::default()));
+    }
+    let (since, index, mode) = (value.number(6)?, value.number(2)?, value.mode()?);
+    let (_lease, _keep, offset) = (value.number(4)?, value.number(6)?, value.number(1)?);
     let holder = HolderInfo {
         mode,
         permit: permit(mode, index),
@@ -80,22 +72,20 @@ fn read_claim(value: &[u8], now: u64) -> Option<(u64, HolderInfo)> {
         host: Some(value.text()?.into_owned()),
         function: Some(String::from_utf8_lossy(value.0).into_owned()),
         since: Some(SystemTime::UNIX_EPOCH + Duration::from_millis(since)),
-        lease_left: Some(Duration::from_millis((stamp + lasts).checked_sub(now)?)),
+        lease_left: Some(Duration::from_millis(left)),
         token: Some(sequence * TOKENS_PER_GRANT + offset as i64),
         revoked: state == REVOKED,
     };
     Some((state, holder))
 }
 
-/// Reads the next entry of a message to `client`, and its sequence. Unless `trusted`, an offer is only a
-/// reason to ask.
-pub(super) fn read_push(message: &mut Reader, client: Uuid, trusted: bool) -> Option<(Notice, i64)> {
-    let (is_offer, attempt, sequence) = (message.number(1)? == 1, message.number(4)? as u32, message.sequence()?);
-    let (mode, index, valid_for) = (message.mode()?, message.number(2)?, Duration::from_millis(message.number(2)?));
-    let claim = ClaimId { client, serial: message.text()?.parse().ok()? };
-    let notice = match is_offer && trusted {
-        true => Notice::Offer { claim, attempt, grant: Grant::new(sequence, permit(mode, index), Some(valid_for)) },
-        false => Notice::Claim(claim),
-    };
-    Some((notice, sequence))
+/// A message is `!` and the name of a lock that was revoked, or `-` and the serial of each claim whose turn it is.
+pub(super) fn read_push(message: &str, names: &Names, notices: &mut Vec<Notice>) {
+    match message.strip_prefix('!') {
+        Some(name) => notices.extend(names.key_of(name).map(|key| Notice::Key(key.into()))),
+        None => {
+            let serials = message.split('-').filter_map(|serial| serial.parse().ok());
+            notices.extend(serials.map(|serial| Notice::Claim(ClaimId { client: names.client, serial })));
+        }
+    }
 }

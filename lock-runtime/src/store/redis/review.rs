@@ -31,8 +31,8 @@ pub(super) struct Seat {
 pub(super) struct Reading {
     pub now: u64,
     pub mark: Option<Mark>,
-    /// The sequence that is stored with the mark.
-    pub sequence: i64,
+    /// `None` if the gate is missing, as after its eviction.
+    pub sequence: Option<i64>,
     /// `None` if the server refuses `INFO`.
     pub info: Option<Info>,
     pub has_replica: bool,
@@ -76,6 +76,12 @@ impl Reading {
     fn is_stray(&self, mark: &Mark) -> bool {
         self.seat.is_some_and(|seat| seat.node != mark.node)
             && self.info.as_ref().is_some_and(|info| mark.run != 0 && mark.history != info.earlier_history)
+    }
+
+    /// Whether the server has forgotten sequences that it gave. The nodes of a Cluster each have their own.
+    fn is_behind(&self, highest: i64) -> bool {
+        // Only an eviction takes the gate alone, and `INFO` shows that better.
+        self.sequence.map_or(self.info.is_none(), |sequence| self.seat.is_none() && sequence < highest)
     }
 
     /// Whether slots have moved since `memory`, and the node has lost nothing.
@@ -131,12 +137,12 @@ fn check_for_loss(found: Option<Mark>, reading: &Reading, reviewer: &Reviewer) -
             Some(info) if !reading.was_promoted() => {
                 // The old leases began before this process did, unless the data was copied here later.
                 let start = now.saturating_sub(info.uptime);
-                begin(Cause::Restart, if reading.sequence as u64 / 1000 <= start { start } else { now }, old)
+                let is_older = reading.sequence.is_some_and(|sequence| sequence as u64 / 1000 <= start);
+                begin(Cause::Restart, if is_older { start } else { now }, old)
             }
             _ => begin(Cause::Promotion, now, old),
         },
-        // The nodes of a Cluster each have their own sequence.
-        Some(old) if reading.seat.is_none() && reading.sequence < reviewer.highest => begin(Cause::Rollback, now, old),
+        Some(old) if reading.is_behind(reviewer.highest) => begin(Cause::Rollback, now, old),
         Some(mark) => mark,
     };
 

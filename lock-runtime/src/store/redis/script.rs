@@ -20,10 +20,11 @@ macro_rules! script {
 }
 
 // `scripts/lint-lua` reads these lines.
-pub(super) static BATCH: LazyLock<Script> = script!("record", "batch", "claims", "requests", "keys");
-pub(super) static INSPECT: LazyLock<Script> = script!("record", "operator", "inspect");
-pub(super) static MARK: LazyLock<Script> = script!("record", "mark");
-pub(super) static REVOKE: LazyLock<Script> = script!("record", "operator", "claims", "revoke");
+pub(super) static BATCH: LazyLock<Script> =
+    script!("record", "batch", "line", "writers", "clock", "claims", "requests", "keys");
+pub(super) static INSPECT: LazyLock<Script> = script!("record", "clock", "operator", "inspect");
+pub(super) static MARK: LazyLock<Script> = script!("record", "clock", "mark");
+pub(super) static REVOKE: LazyLock<Script> = script!("record", "clock", "operator", "line", "claims", "revoke");
 
 impl Script {
     /// Starts a call: by the hash if the server is thought to have the script, or else by its text.

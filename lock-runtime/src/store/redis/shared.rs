@@ -57,6 +57,9 @@ pub(super) struct Shared {
     listening: AtomicBool,
     highest: AtomicI64,
     calls: AtomicU32,
+    changes: AtomicU32,
+    /// For how many more lone releases somebody is expected to be waiting.
+    contention: AtomicU32,
     born: Instant,
     /// When the last lease that was asked for ends, in milliseconds from `born`.
     busy_until: AtomicU64,
@@ -84,6 +87,8 @@ impl Shared {
             listening: AtomicBool::new(false),
             highest: AtomicI64::new(0),
             calls: AtomicU32::new(0),
+            changes: AtomicU32::new(0),
+            contention: AtomicU32::new(0),
             born: Instant::now(),
             busy_until: AtomicU64::new(0),
         }
@@ -105,6 +110,24 @@ impl Shared {
 
     pub fn next_call(&self) -> u32 {
         self.calls.fetch_add(1, Relaxed)
+    }
+
+    /// Rises whenever a review finds a mark changed. A view from before is then out of date.
+    pub fn changes(&self) -> u32 {
+        self.changes.load(Relaxed)
+    }
+
+    pub fn note_change(&self) {
+        self.changes.fetch_add(1, Relaxed);
+    }
+
+    pub fn met_a_line(&self) {
+        self.contention.store(32, Relaxed);
+    }
+
+    /// Whether one more release is likely to have a waiter to wake.
+    pub fn expects_a_line(&self) -> bool {
+        self.contention.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 
     pub fn is_listening(&self) -> bool {

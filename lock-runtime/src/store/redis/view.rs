@@ -6,7 +6,7 @@ use lock_core::StoreError;
 use redis::cmd;
 
 use super::{
-    bytes::{Reader, millis},
+    bytes::millis,
     cluster,
     connection::Connection,
     info::Info,
@@ -20,12 +20,22 @@ use super::{
 
 /// How many times a review starts over because another client changed the mark first.
 const RACES: usize = 8;
+/// A century, in milliseconds.
+const FOR_EVER: u64 = 36_500 * 24 * 60 * 60 * 1000;
+
+/// The reply of `mark.lua`.
+type Stored = (u64, String, Option<i64>);
 
 pub(super) struct View {
     pub at: Instant,
     pub helpers: Helpers,
-    /// The mark's line.
+    /// [`Shared::changes`] when it was taken.
+    pub changes: u32,
+    /// The mark's value.
     pub text: String,
+    /// The name of the mark's gate, and the server's time at which that expires.
+    pub gate: String,
+    pub gate_ends: u64,
     /// The longest lease that the mark allows.
     pub lease: Duration,
     pub replicated: bool,
@@ -59,16 +69,14 @@ impl View {
     pub async fn take(connection: &Connection, shared: &Shared, lease: Duration) -> Result<Self, StoreError> {
         let (seat, listed_replica) = match shared.deployment {
             Deployment::Cluster => match cluster::find_seat(connection).await? {
-                (None, replicated) => {
-                    return Ok(Self { helpers: shared.names.helpers(""), ..Self::unseated(connection, replicated) });
-                }
+                (None, replicated) => return Ok(Self::unseated(connection, shared, replicated)),
                 seated => seated,
             },
             _ => (None, false),
         };
         let helpers = shared.names.helpers(&seat.map(|seat| cluster::tag_for(seat.anchor)).unwrap_or_default());
         for _ in 0..RACES {
-            let highest = shared.highest();
+            let (highest, changes) = (shared.highest(), shared.changes());
             let memories = shared.memory.lock().clone();
             let (mut reading, found, replica_answers) = read(connection, &helpers, seat).await?;
             reading.has_replica |= listed_replica;
@@ -78,25 +86,29 @@ impl View {
             let memory = memories.get(&seat.map_or(0, |seat| seat.node)).or_else(predecessor).copied();
 
             let (lease, new_id) = (millis(lease.max(shared.lease)), rand::random_range(1..1 << 40));
-            let mark = review(&reading, &Reviewer { memory, highest, lease, new_id });
-            let text = mark.to_text();
-            if text != found {
+            let mut mark = review(&reading, &Reviewer { memory, highest, lease, new_id });
+            if mark.to_text() != found || reading.sequence.is_none() {
                 // The marks that slots have taken along, or that a new anchor has left behind, expire.
-                let ttl = if seat.is_some() { REPLICA_MEMORY } else { 0 };
-                let least = if reading.mark.is_some_and(|old| old.id == mark.id) { 0 } else { reading.now * 1000 };
+                mark.gate_ends = reading.now + if seat.is_some() { REPLICA_MEMORY } else { FOR_EVER };
+                mark.gate = rand::random_range(1..1 << 40);
+                let (text, least) = (mark.to_text(), highest.max((reading.now as i64 + 1) * 1000));
                 let replace = |call: &mut redis::Cmd| {
-                    call.arg(1).arg(&helpers.mark).arg(&found).arg(&text).arg(highest.max(least as i64)).arg(ttl);
+                    call.arg((1, &helpers.mark, &found, &text, least, mark.gate_ends)).arg(seat.map(|_| "expires"));
                 };
-                let (_, stored): (u64, Vec<u8>) = connection.eval(&MARK, false, replace).await?;
-                if line_of(&stored) != text.as_bytes() {
+                let (_, stored, _): Stored = connection.eval(&MARK, false, replace).await?;
+                if stored != text {
                     continue;
                 }
             }
-            shared.saw(reading.sequence);
+            shared.saw(reading.sequence.unwrap_or(0));
             *shared.sighting.lock() = Some(Sighting { at: Instant::now(), time: reading.now, run: mark.run });
             let flushes = reading.info.as_ref().map_or(0, |info| info.flushes);
             let before = shared.memory.lock().insert(mark.node, Memory { mark, seat, flushes });
-            let view = Self { helpers, text, replica_answers, ..Self::of(&mark, reading, connection, shared) };
+            if before.is_some_and(|before| before.mark.gate != mark.gate) {
+                shared.note_change();
+            }
+            let gate = format!("{}:{:x}", helpers.mark, mark.gate);
+            let view = Self { helpers, gate, changes, replica_answers, ..Self::of(&mark, reading, connection, shared) };
             view.report(&mark, before.or(memory).map(|it| it.mark), connection, shared);
             return Ok(view);
         }
@@ -115,23 +127,28 @@ impl View {
         });
         Self {
             at,
+            text: mark.to_text(),
+            gate_ends: mark.gate_ends,
             lease: Duration::from_millis(mark.lease),
             replicated: mark.replica_seen != 0,
             evicted: (heeds_evictions && mark.may_evict).then_some(mark.evicted),
             reassert_until: quiet.as_ref().map_or(0, |_| mark.reassert_until.min(lost_until).max(evicted_until)),
             quiet,
             info: reading.info,
-            ..Self::unseated(connection, false)
+            ..Self::unseated(connection, shared, false)
         }
     }
 
     /// The view of a Cluster's node that has no slot for a mark: its first is moving in, or its last out.
-    fn unseated(connection: &Connection, replicated: bool) -> Self {
-        let at = Instant::now();
+    fn unseated(connection: &Connection, shared: &Shared, replicated: bool) -> Self {
+        let (at, helpers) = (Instant::now(), shared.names.helpers(""));
         let cause = format!("Redis at {} owns no slot that is not moving", connection.endpoint);
         Self {
             at,
-            helpers: Helpers::default(),
+            changes: shared.changes(),
+            gate: helpers.mark.clone(),
+            gate_ends: 0,
+            helpers,
             text: String::new(),
             lease: Duration::MAX,
             replicated,
@@ -179,12 +196,7 @@ fn explain(cause: Cause) -> String {
     format!("{event}, so locks may be lost and their leases must run out first; `quiet_period=off` accepts the risk")
 }
 
-/// A mark's value without its sequence.
-pub(super) fn line_of(value: &[u8]) -> &[u8] {
-    &value[..value.len().saturating_sub(8)]
-}
-
-/// Also returns the mark's line, and whether a replica answers.
+/// Also returns the mark's value, and whether a replica answers.
 async fn read(
     connection: &Connection,
     helpers: &Helpers,
@@ -193,7 +205,7 @@ async fn read(
     // In this order, so that `INFO` is never older than the mark.
     let (plain, mut statistics) = (cmd("INFO"), cmd("INFO"));
     let (stored, info, statistics) = tokio::join!(
-        connection.eval::<(u64, Vec<u8>)>(&MARK, false, |call| _ = call.arg(1).arg(&helpers.mark)),
+        connection.eval::<Stored>(&MARK, false, |call| _ = call.arg(1).arg(&helpers.mark)),
         connection.query_if_allowed::<String>(&plain),
         async {
             let Some(_) = seat else { return Ok(None) };
@@ -203,7 +215,7 @@ async fn read(
     let statistics = statistics?.unwrap_or_default();
     let info =
         info?.map(|text| Info::parse(&(text + &statistics), &connection.endpoint, seat.is_some())).transpose()?;
-    let (micros, stored) = stored?;
+    let (now, text, sequence) = stored?;
     let (has_replica, replica_answers) = match &info {
         Some(info) => (info.has_replica, info.replica_answers),
         None => {
@@ -212,14 +224,12 @@ async fn read(
         }
     };
 
-    let line = String::from_utf8_lossy(line_of(&stored)).into_owned();
-    let (mark, sequence) = (Mark::parse(&line), Reader(&stored[line_of(&stored).len()..]).sequence());
-    if !stored.is_empty() && (mark.is_none() || sequence.is_none()) {
+    let mark = Mark::parse(&text);
+    if mark.is_none() && !text.is_empty() {
         let endpoint = &connection.endpoint;
         return Err(StoreError::setting(format!(
             "the locks under this prefix on {endpoint} are in a later release's format; upgrade, or use another prefix"
         )));
     }
-    let reading = Reading { now: micros / 1000, mark, sequence: sequence.unwrap_or(0), info, has_replica, seat };
-    Ok((reading, line, replica_answers))
+    Ok((Reading { now, mark, sequence, info, has_replica, seat }, text, replica_answers))
 }

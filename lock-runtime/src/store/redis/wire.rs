@@ -22,14 +22,17 @@ const FAST_POLL: Range<u64> = 10..30;
 const SLOW_POLL: Duration = Duration::from_millis(400);
 
 /// One script call.
+#[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
     pub shared: &'a Shared,
     pub view: &'a View,
     pub batch: &'a [&'a Request],
     /// Comes back in the reply.
     pub number: u32,
-    /// Whether the script checks the mark and may grant. If not, the batch has no `Acquire`.
+    /// Whether the script checks the gate and may grant. If not, the batch has no `Acquire`.
     pub grants: bool,
+    /// Whether some of its releases may have been done already.
+    pub repeated: bool,
     /// In a Cluster: the batch is about one key, and the server is to say where that is.
     pub declares_key: bool,
 }
@@ -37,13 +40,13 @@ pub(super) struct Call<'a> {
 /// What a script call came to.
 pub(super) enum Reply {
     Answers(Vec<Answer>),
-    /// The mark is not the one in the view. Some releases may have been done.
+    /// The gate is gone, since the mark is not the one in the view. Some releases may have been done.
     Stale,
-    /// The mark could not be written. Some releases may have been done.
+    /// The gate could not be written. Some releases may have been done.
     Refused(String),
 }
 
-fn is_plain_release(request: &Request) -> bool {
+pub(super) fn is_plain_release(request: &Request) -> bool {
     request.action == Action::Release { in_doubt: false } && request.keep.is_zero() && !request.repeat
 }
 
@@ -51,12 +54,13 @@ fn time_to_live(request: &Request) -> Duration {
     request.lease.max(request.keep)
 }
 
-/// Whether all are acquisitions of distinct keys, with one time to live.
-fn is_plain(requests: &[&Request]) -> bool {
-    let Some(ttl) = requests.first().map(|first| time_to_live(first)) else { return false };
-    requests.iter().all(|request| matches!(request.action, Action::Acquire { .. }) && time_to_live(request) == ttl)
-        && (requests.len() == 1
-            || requests.iter().map(|request| &*request.key).collect::<AHashSet<_>>().len() == requests.len())
+/// The time to live in milliseconds, if all are acquisitions of distinct keys and have the same.
+fn plain_time_to_live(requests: &[&Request]) -> Option<u64> {
+    let ttl = time_to_live(requests.first()?);
+    let is_alike =
+        |request: &&Request| matches!(request.action, Action::Acquire { .. }) && time_to_live(request) == ttl;
+    let distinct = || requests.iter().map(|request| &*request.key).collect::<AHashSet<_>>().len();
+    (requests.iter().all(is_alike) && (requests.len() == 1 || distinct() == requests.len())).then(|| millis(ttl))
 }
 
 impl Call<'_> {
@@ -64,11 +68,11 @@ impl Call<'_> {
         let Self { shared, view, batch, .. } = *self;
         let releases = batch.iter().take_while(|request| is_plain_release(request)).count();
         let rest = &batch[releases..];
-        let plain = if is_plain(rest) { 1 + u8::from(rest.iter().any(|it| it.mode == Mode::Read)) } else { 0 };
+        let plain_ttl = plain_time_to_live(rest).unwrap_or(0);
         let cluster = shared.deployment == Deployment::Cluster;
         let write_keys = |command: &mut Cmd| {
             batch.iter().for_each(|request| shared.names.write_lock(&request.key, command));
-            command.arg(&view.helpers.spent).arg(&view.helpers.mark);
+            command.arg(&view.helpers.spent).arg(&view.gate);
         };
         match (cluster, self.declares_key) {
             (false, _) => write_keys(command.arg(batch.len() + 2)),
@@ -80,19 +84,23 @@ impl Call<'_> {
         put(bytes, 4, self.number.into());
         put(bytes, 2, batch.len() as u64);
         put(bytes, 2, releases as u64);
-        bytes.push(plain);
-        bytes.extend([cluster, shared.names.prefix.is_empty(), view.replicated, shared.ranked].map(u8::from));
+        put(bytes, 6, plain_ttl);
+        bytes.extend([cluster, shared.names.prefix.is_empty(), self.repeated].map(u8::from));
         // All ones is -1.
         put(bytes, 8, view.evicted.unwrap_or(u64::MAX));
         put(bytes, 8, shared.highest().max(shared.floor.load(Relaxed)) as u64);
+        put(bytes, 6, if self.grants { view.gate_ends } else { 0 });
         put(bytes, 6, view.reassert_until);
+        bytes.push(shared.ranked.into());
         bytes.extend(rest.iter().map(|request| match request.action {
             Action::Acquire { .. } => 1,
             Action::Renew { .. } => 2,
             Action::Release { in_doubt } => 3 + u8::from(in_doubt),
         }));
-        command.arg(&bytes[..]).arg(if self.grants { &view.text[..] } else { "" });
-        command.arg(rest.first().map_or(0, |request| millis(time_to_live(request))));
+        for request in rest.iter().filter(|_| shared.ranked) {
+            put(bytes, 4, if let Action::Acquire { attempt } = request.action { attempt.into() } else { 0 });
+        }
+        command.arg(&bytes[..]).arg(plain_ttl);
 
         for request in batch {
             bytes.clear();
@@ -145,6 +153,7 @@ impl Call<'_> {
                     granted(request, value, index)
                 }
                 (b'Q', _) if self.shared.is_listening() => {
+                    self.shared.met_a_line();
                     let first_end = Duration::from_millis(value as u64 + 2);
                     Answer::Queued { retry_after: (first_end < SLOW_POLL).then_some(first_end) }
                 }

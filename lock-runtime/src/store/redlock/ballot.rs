@@ -136,15 +136,15 @@ impl Ballot {
         self.seats[server].miss(round, cause);
     }
 
-    /// Takes a server's push, which is an offer or may be anything. Returns whether the manager should act.
-    pub fn pushed(&mut self, server: usize, is_offer: bool) -> bool {
+    /// Takes a server's word that the claim's turn has come. Returns whether the manager should act.
+    pub fn pushed(&mut self, server: usize) -> bool {
         self.seats[server].offered = true;
         match self.stage {
             Stage::Voting if self.is_favoured() => {
                 (self.split, self.tries) = (false, 0);
                 true
             }
-            Stage::Won(_) => self.mending || !is_offer,
+            Stage::Won(_) => self.mending,
             _ => false,
         }
     }

@@ -127,9 +127,9 @@ impl Redlock {
     fn relay(&self, server: usize, notices: &[Notice], notify: &Notify) {
         let mut ballots = self.ballots.lock();
         let translate = |notice: &Notice| match notice {
-            Notice::Offer { claim, .. } | Notice::Claim(claim) => {
-                let (claim, is_offer) = (seat::parent(*claim), matches!(notice, Notice::Offer { .. }));
-                ballots.get_mut(&claim.serial)?.pushed(server, is_offer).then_some(Notice::Claim(claim))
+            Notice::Claim(claim) => {
+                let claim = seat::parent(*claim);
+                ballots.get_mut(&claim.serial)?.pushed(server).then_some(Notice::Claim(claim))
             }
             notice => Some(notice.clone()),
         };

@@ -103,10 +103,7 @@ async fn tokens_rise_when_a_slot_moves_to_a_node_with_a_slower_clock() {
     let servers = Cluster::start(false, PATIENCE, &Setup::default());
     let (url, (key, slot)) = (servers.url(), key_on(&servers, 0));
     let (first, second) = connect_two(&url).await;
-    let mut connection = servers.nodes[0].connection();
-    let (mark,): (Vec<u8>,) = redis::cmd("KEYS").arg("*mark*").query(&mut connection).unwrap();
-    let length: usize = redis::cmd("STRLEN").arg(&mark).query(&mut connection).unwrap();
-    redis::cmd("SETRANGE").arg((&mark, length - 8, &(1_u64 << 52).to_be_bytes()[..])).exec(&mut connection).unwrap();
+    set_sequence(&servers.nodes[0], 1 << 52);
     let before = assert_enters(first.lock(&key)).await;
     servers.move_slot(slot, 0, 1);
     assert_rising(&[1 << 58, before, assert_enters(second.lock(&key)).await]);

@@ -116,8 +116,7 @@ async fn tokens_rise_though_the_clock_goes_back_in_a_restart() {
     let mut redis = Redis::start();
     let first = builder(&redis.url()).lease(ms(2000)).connect().await.unwrap();
     let tomorrow = (SystemTime::UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(86_400)).as_micros() as u64;
-    let length: usize = redis::cmd("STRLEN").arg(MARK).query(&mut redis.connection()).unwrap();
-    redis::cmd("SETRANGE").arg((MARK, length - 8, &tomorrow.to_be_bytes()[..])).exec(&mut redis.connection()).unwrap();
+    set_sequence(&redis, tomorrow);
     let before = [assert_enters(first.lock("k")).await, assert_enters(first.lock("k")).await];
     assert!(before[0] / 64 > tomorrow as i64);
     redis.restart();

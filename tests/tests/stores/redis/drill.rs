@@ -1,7 +1,7 @@
 //! What the deployment tests are written with.
 
 use lock_runtime::{Builder, ConnectError, FOREVER, store::HealthState};
-use lock_tests::PATIENCE;
+use lock_tests::{PATIENCE, Redis};
 use tokio::task::JoinHandle;
 
 pub use crate::suite::tools::*;
@@ -89,6 +89,12 @@ pub async fn warnings(manager: &LockManager) -> String {
 pub async fn burst(manager: &LockManager) -> i64 {
     let calls = (0..3000).map(|key| spawn(manager.lock(format!("burst{key}")).run(token())));
     join_all(calls).await.into_iter().map(|token| token.unwrap().unwrap()).max().unwrap()
+}
+
+/// Sets the last sequence of the only prefix in use, as a clock that was ahead would have.
+pub fn set_sequence(redis: &Redis, sequence: u64) {
+    let (gate,): (String,) = redis.query(&["KEYS", "*lock:mark*:*"]);
+    redis.query::<()>(&["SET", &gate, &sequence.to_string(), "KEEPTTL"]);
 }
 
 /// The ACL rules that the manual gives, for locks under `prefix`.

@@ -6,6 +6,7 @@ mod data_loss;
 mod drill;
 mod hosted;
 mod neighbours;
+mod pushes;
 mod replicated;
 mod sentinel;
 mod single;
@@ -14,6 +15,7 @@ mod tls;
 
 use lock_tests::Redis;
 
+pub use self::drill::set_sequence;
 use crate::suite::{Fixture, conformance};
 
 conformance!(start, processes, leases, links);

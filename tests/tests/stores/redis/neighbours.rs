@@ -52,7 +52,7 @@ async fn our_lock_excludes_set_nx_and_its_release_wakes_redisson() {
 async fn names_are_text_and_no_key_reaches_a_helper() {
     let redis = Redis::start();
     let (manager, _other) = join!(unprefixed(&redis), builder(&redis.url()).connect());
-    let mut marks: Vec<String> = redis.query(&["KEYS", "*"]);
+    let mut marks: Vec<String> = redis.query(&["KEYS", "*mark"]);
     marks.sort();
     assert_eq!(marks.len(), 2);
     let guard = manager.lock_all(&marks).wait(ONCE).acquire().await.unwrap();

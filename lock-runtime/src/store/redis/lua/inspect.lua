@@ -5,7 +5,7 @@ local found = {}
 
 local function look_at(key)
   local ttl, sample = try('PTTL', key), try('HRANDFIELD', key, 1, 'WITHVALUES')
-  local ours = sample[2] and sample[2]:byte(1) == MAGIC and sample[2]:byte(2) == VERSION
+  local ours = sample[2] and sample[2]:sub(1, 2) == FLAG_VALUE
   -- A key that has moved to another node of a Cluster counts as missing.
   found[#found + 1] = { type(ttl) == 'number' and ttl or -2, ours and call('HVALS', key) or {} }
 end

@@ -1,13 +1,25 @@
--- The rest of a batch. Each key is read once, takes all its requests, serves its line and is written once.
+-- The general treatment. Each key is read once, takes all its requests, serves its line and is written once.
 
-local CROWD = 32
+local ACQUIRE, RENEW, RELEASE, RELEASE_IN_DOUBT = 1, 2, 3, 4
+local CROWD, SPENT_FOR = 32, 11000
 
 local function action_at(position)
   return position <= releases and RELEASE or argv[1]:byte(actions + position - releases - 1)
 end
 
 local function body_at(position)
-  return position > releases and argv[3 + count - releases + position]
+  return position > releases and argv[bodies + position]
+end
+
+local function rank_at(position)
+  return ranked == 1 and unpack_bytes('>I4', argv[1], actions + count - releases + 4 * (position - releases - 1))
+end
+
+local function spend(field)
+  has_spent = true
+  try('ZREMRANGEBYSCORE', spent, 0, now)
+  try('ZADD', spent, now + SPENT_FOR, field)
+  try('PEXPIRE', spent, SPENT_FOR)
 end
 
 -- Among many readers or permits, with nobody waiting, a renewal or another reader needs only its own claim
@@ -16,12 +28,12 @@ local function load_part(key, positions)
   local wanted, joins = { FLAG }, false
   for p = 1, #positions do
     local position = positions[p]
-    local body, acquires = body_at(position), action_at(position) == ACQUIRE
-    local mode = body and struct.unpack('>I2', body, action_at(position) == RENEW and 17 or 1) or 0
-    if mode == 0 or acquires and mode ~= READ or reassert_until > 0 then
+    local body, action = body_at(position), action_at(position)
+    local mode = body and unpack_bytes('>I2', body, action == RENEW and 17 or 1) or 0
+    if mode == 0 or mode ~= READ and (action == ACQUIRE or ranked == 1) or reassert_until > 0 then
       return nil
     end
-    wanted[p + 1], joins = argv[3 + position], joins or acquires
+    wanted[p + 1], joins = argv[2 + position], joins or action == ACQUIRE
   end
   local size = try('HLEN', key)
   if type(size) ~= 'number' or size < CROWD then
@@ -62,25 +74,22 @@ local function apply(lock, positions)
   local asking = {}
   for p = 1, #positions do
     local position = positions[p]
-    local action, field = action_at(position), argv[3 + position]
-    local body = body_at(position)
+    local action, field, body = action_at(position), argv[2 + position], body_at(position)
     if action == ACQUIRE then
-      asking[#asking + 1] = acquire(lock, position, field, body) and position or nil
+      asking[#asking + 1] = acquire(lock, position, field, body, rank_at(position)) and position or nil
     elseif action == RENEW then
       renew(lock, position, field, body)
     else
       release(lock, field, body)
-      if mixed == 1 and body then
+      if wake_redisson and body then
         wake_redisson(lock.key)
       end
     end
   end
-  if sequence then
-    serve(lock)
-  end
+  serve(lock)
   local first_end = save(lock)
   for a = 1, #asking do
-    local claim = lock[argv[3 + asking[a]]]
+    local claim = lock[argv[2 + asking[a]]]
     if claim.state == WAITING then
       answer(asking[a], 'Q', first_end - now)
     elseif claim.state ~= HELD then
@@ -91,6 +100,7 @@ local function apply(lock, positions)
   end
 end
 
+now = now or read_clock(gate)
 local by_key = {}
 for t = 1, #todo do
   local position = todo[t]
@@ -98,15 +108,14 @@ for t = 1, #todo do
   local positions = by_key[key] or {}
   by_key[key], positions[#positions + 1] = positions, position
   if action_at(position) == RELEASE_IN_DOUBT then
-    spend(argv[3 + position])
+    spend(argv[2 + position])
   end
 end
 
 for key, positions in pairs(by_key) do
-  local fields = fetched and fetched[key]
-  local lock = not fields and load_part(key, positions)
+  local lock, fields = load_part(key, positions), nil
   if not lock then
-    fields = fields or try('HGETALL', key)
+    fields = try('HGETALL', key)
     lock = not fields.err and load(key, fields)
   end
   if lock then
@@ -116,8 +125,7 @@ for key, positions in pairs(by_key) do
   end
 end
 
-if sequence and top > sequence then
-  call('SET', mark, known .. pack('>I8', top), 'KEEPTTL')
+if top ~= sequence then
+  call('SET', gate, ('%d'):format(top), 'KEEPTTL')
 end
-publish()
-return table.concat(answers)
+return finish()

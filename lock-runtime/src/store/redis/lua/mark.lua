@@ -1,15 +1,20 @@
--- Returns the time and the mark. Given arguments, it first replaces the mark, unless that is no
--- longer ARGV[1]. ARGV[2] is the new text, ARGV[3] the least sequence and ARGV[4] a time to live, or 0.
+-- Returns the time, the mark, and the sequence in its gate if that is there. Given arguments, it first
+-- replaces the mark and its gate, unless the mark is no longer ARGV[1]. ARGV[2] is the new mark, ARGV[3]
+-- the least sequence and ARGV[4] when the gate expires. With ARGV[5], the mark expires then too.
 
 local mark = KEYS[1]
-local value = call('GET', mark) or ''
-if ARGV[1] == value:sub(1, -9) then
-  local last = value == '' and 0 or struct.unpack('>I8', value, #value - 7)
-  value = ARGV[2] .. pack('>I8', math.max(last, tonumber(ARGV[3])))
-  call('PEXPIRE', mark, 1000) -- A server that is out of memory lets a script go on once it has written.
-  call('SET', mark, value)
-  if ARGV[4] ~= '0' then
-    call('PEXPIRE', mark, ARGV[4])
-  end
+local text = call('GET', mark) or ''
+
+local function gate()
+  return mark .. ':' .. (text:match('^%x+ (%x+) ') or '')
 end
-return { read_clock(mark), value }
+
+local sequence = call('GET', gate())
+if ARGV[1] == text then
+  -- As a write that is always allowed, this also lets the script go on if the server is out of memory.
+  call('PEXPIRE', gate(), 0)
+  text, sequence = ARGV[2], ('%d'):format(math.max(tonumber(sequence) or 0, ARGV[3] + 0))
+  call('SET', gate(), sequence, 'PXAT', ARGV[4])
+  call('SET', mark, text, unpack(ARGV[5] and { 'PXAT', ARGV[4] } or {}))
+end
+return { read_clock(mark), text, sequence }

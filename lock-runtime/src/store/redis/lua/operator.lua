@@ -1,4 +1,4 @@
 -- The start of a script that an operator's call runs. ARGV[1] is the mark's name.
 
 local mark = ARGV[1]
-local now = math.floor(read_clock(mark) / 1000)
+local now = read_clock(mark)

@@ -1,0 +1,55 @@
+//! Handing a lock from one process to the next.
+
+use lock_tests::{Proxy, Redis};
+
+use super::drill::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn holder_that_was_just_woken_outlasts_a_stall_of_the_server() {
+    let redis = Redis::start();
+    let (first, second) = connect_two(&redis.url()).await;
+    let holder = Holder::enter(first.lock("k")).await;
+    let stall = async {
+        redis.query::<()>(&["CLIENT", "PAUSE", "1200"]);
+        sleep(ms(2000)).await;
+    };
+    let hand_over = async {
+        until_waiting(&first, "k", 1).await;
+        holder.finish().await;
+    };
+    join!(second.lock("k").lease(LEASE * 2).run(stall), hand_over).0.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_release_tells_the_next_in_line_and_nobody_else() {
+    let redis = Redis::start();
+    let (first, second) = connect_two(&redis.url()).await;
+    let published = || redis.info::<String>("cmdstat_publish").unwrap_or_default();
+    let mut holder = Holder::enter(first.lock("k")).await;
+    let mut waiters = Vec::new();
+    for (place, mode) in [Mode::Write, Mode::Write, Mode::Read, Mode::Write].into_iter().enumerate() {
+        waiters.push(spawn(Holder::enter(connect(&redis.url()).await.lock("k").mode(mode))));
+        until_waiting(&second, "k", place + 1).await;
+    }
+    for (turn, waiter) in waiters.into_iter().enumerate() {
+        holder.finish().await;
+        holder = promptly(waiter).await.unwrap();
+        assert!(published().starts_with(&format!("calls={},", turn + 1)), "turn {turn}: {}", published());
+    }
+    holder.finish().await;
+    assert_unused(&second, "k").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn key_that_only_a_dead_waiter_is_left_in_is_free_for_other_libraries() {
+    let redis = Redis::start();
+    let proxy = Proxy::start(redis.address());
+    let unprefixed = |url: String| async move { builder(&url).prefix("").lease(LONG_LEASE).connect().await.unwrap() };
+    let (living, dying) = join!(unprefixed(redis.url()), unprefixed(format!("redis://{}", proxy.address())));
+    let holder = Holder::enter(living.lock("k")).await;
+    let _waiter = spawn(dying.lock("k").run(never_runs()));
+    until_waiting(&living, "k", 1).await;
+    proxy.cut();
+    holder.finish().await;
+    eventually("the key is gone", async || !redis.query::<bool>(&["EXISTS", "k"])).await;
+}
