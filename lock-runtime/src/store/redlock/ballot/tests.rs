@@ -35,6 +35,7 @@ impl Claim {
             lease: LEASE,
             keep: Duration::ZERO,
             fair: false,
+            repeat: false,
             origin: Origin::Function("test"),
         };
         let now = Instant::now();
