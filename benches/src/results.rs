@@ -22,6 +22,8 @@ pub struct Sample {
     pub commands: Option<f64>,
     /// Resident bytes of one worker.
     pub memory: f64,
+    /// The share of the round in which a just-in-time compiler worked, in the worker where it worked most.
+    pub compiling: f64,
 }
 
 #[derive(Deserialize, Serialize)]

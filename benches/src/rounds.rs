@@ -22,9 +22,9 @@ const GRACE: Duration = Duration::from_secs(3);
 /// The length of a warm-up round.
 const WARM_UP: Duration = Duration::from_millis(200);
 /// A JVM is warm once its compiler works for less than this share of a round.
-const WARM_JVM: f64 = 0.1;
+pub const WARM_JVM: f64 = 0.1;
 /// The most that a JVM is warmed up for: on a contender's first row, and on each later one.
-const FIRST_WARM_UP: Duration = Duration::from_secs(25);
+const FIRST_WARM_UP: Duration = Duration::from_secs(30);
 const ROW_WARM_UP: Duration = Duration::from_secs(2);
 
 pub struct Runner<'a> {
@@ -74,7 +74,7 @@ impl<'a> Runner<'a> {
             let (last, first) = cells.split_at_mut(first);
             for cell in first.iter_mut().chain(last) {
                 self.attempt(cell, |runner, cell| {
-                    let (sample, _) = runner.round(cell, group, stage, Duration::from_secs_f64(workload.seconds))?;
+                    let sample = runner.round(cell, group, stage, Duration::from_secs_f64(workload.seconds))?;
                     cell.entry.samples.push(sample);
                     Ok(())
                 });
@@ -113,9 +113,9 @@ impl<'a> Runner<'a> {
         let usual = &self.plan.jvm_warm_up;
         let processes = cell.workload.processes.max(usual.processes);
         if self.warmed.get(&cell.entry.contender).is_none_or(|&warmed| warmed < processes) {
-            // A busy workload, since a slow one would take minutes to make its code hot.
+            // A slow row would take minutes to make the code hot, and a crowded one would starve the compiler.
             let mut busy = self.cell(&cell.entry.contender, &Workload { processes, ..usual.clone() });
-            self.until_compiled(&mut busy, group, stage, Duration::from_secs(1), FIRST_WARM_UP)?;
+            self.until_compiled(&mut busy, group, stage, Duration::from_secs_f64(usual.seconds), FIRST_WARM_UP)?;
             self.warmed.insert(busy.entry.contender, processes);
         }
         self.until_compiled(cell, group, stage, WARM_UP, ROW_WARM_UP)
@@ -130,18 +130,11 @@ impl<'a> Runner<'a> {
         limit: Duration,
     ) -> Result<()> {
         let start = Instant::now();
-        while self.round(cell, group, stage, step)?.1 > step.mul_f64(WARM_JVM) && start.elapsed() < limit {}
+        while self.round(cell, group, stage, step)?.compiling > WARM_JVM && start.elapsed() < limit {}
         Ok(())
     }
 
-    /// One round, and the longest that any worker's just-in-time compiler worked in it.
-    fn round(
-        &mut self,
-        cell: &mut Cell,
-        group: &Group,
-        stage: &mut Stage,
-        time: Duration,
-    ) -> Result<(Sample, Duration)> {
+    fn round(&mut self, cell: &mut Cell, group: &Group, stage: &mut Stage, time: Duration) -> Result<Sample> {
         let Cell { entry, program, workload, workers } = cell;
         let workers = if *program == Program::Java { &mut self.jvms } else { workers };
         while workers.len() < workload.processes {
@@ -172,9 +165,11 @@ impl<'a> Runner<'a> {
 
         stage.take_commands()?;
         let (servers, clients) = (stage.cpu_meter()?, CpuMeter::start(workers.iter().map(|worker| worker.pid)));
+        let start = Instant::now();
         let end = (SystemTime::now() + time).duration_since(UNIX_EPOCH)?.as_micros();
         workers.iter_mut().try_for_each(|worker| worker.send(&end))?;
         let reports: Vec<Report> = workers.iter_mut().map(|worker| worker.receive(time)).collect::<Result<_>>()?;
+        let elapsed = start.elapsed().as_secs_f64();
         let (server_cpu, client_cpu, commands) = (servers.read(), clients.read(), stage.take_commands()?);
 
         let total = |field: fn(&Report) -> u64| reports.iter().map(field).sum::<u64>();
@@ -186,9 +181,12 @@ impl<'a> Runner<'a> {
         let mut waits = Histogram::<u64>::new(2)?;
         reports.iter().flat_map(|report| &report.waits).try_for_each(|&(wait, count)| waits.record_n(wait, count))?;
         let memory: u64 = workers.iter().map(|worker| usage::resident_bytes(worker.pid)).sum::<Result<_>>()?;
-        let calls = total(|report| report.calls).max(1) as f64;
-        let sample = Sample {
-            rate: total(|report| report.in_time) as f64 / time.as_secs_f64(),
+        let (calls, in_time) = (total(|report| report.calls) as f64, total(|report| report.in_time) as f64);
+        ensure!(calls > 0.0, "no call finished");
+        let compiling = Duration::from_millis(reports.iter().map(|report| report.compiling_millis).max().unwrap_or(0));
+        Ok(Sample {
+            // The first wrongs slow calls, which the round's end cuts off; the second, polls that end late.
+            rate: f64::max(in_time / time.as_secs_f64(), calls / elapsed),
             p50: waits.value_at_quantile(0.5) as f64 / 1e9,
             p99: waits.value_at_quantile(0.99) as f64 / 1e9,
             longest: waits.max() as f64 / 1e9,
@@ -196,8 +194,8 @@ impl<'a> Runner<'a> {
             client_cpu: client_cpu.as_secs_f64() / calls,
             commands: (group.store == Store::Redis).then_some(commands as f64 / calls),
             memory: memory as f64 / workers.len() as f64,
-        };
-        Ok((sample, Duration::from_millis(reports.iter().map(|report| report.compiling_millis).max().unwrap_or(0))))
+            compiling: compiling.as_secs_f64() / elapsed,
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::{any::Any, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use lock_bench::Store;
-use lock_tests::{Redis, Scratch};
+use lock_tests::{Ensemble, Etcd, MySql, Postgres, Redis, Scratch, ZooKeeper};
 
 use crate::{delay::Delay, plan::Group, usage};
 
@@ -61,6 +61,21 @@ fn start_store(store: Store, redis: SocketAddr) -> Result<Started> {
             let dir = Scratch::new();
             (format!("file://{}/locks", dir.path().display()), Vec::new(), Box::new(dir))
         }
+        Store::Etcd => ensemble(Etcd::start(1)),
+        // With the JVM's default settings, in place of those that the tests choose to start it quickly.
+        Store::Zookeeper => ensemble(ZooKeeper::with(1, "", &[])),
+        Store::Postgres => {
+            let server = Postgres::start();
+            (server.url(), vec![server.address()], Box::new(server))
+        }
+        Store::Mysql => {
+            let server = MySql::start();
+            (server.url(), vec![server.address()], Box::new(server))
+        }
         other => bail!("this build has no servers for {other:?}"),
     })
+}
+
+fn ensemble(ensemble: Ensemble) -> Started {
+    (ensemble.url(), ensemble.nodes.iter().map(|node| node.address()).collect(), Box::new(ensemble))
 }

@@ -5,6 +5,7 @@ use comfy_table::{Table, presets::ASCII_MARKDOWN};
 use crate::{
     plan::{Group, Plan},
     results::{Entry, Findings, RowResult, Sample},
+    rounds::WARM_JVM,
     targets::Verdict,
 };
 
@@ -45,9 +46,17 @@ pub fn cells<const N: usize>(texts: [&str; N]) -> Vec<String> {
 pub fn figures(plan: &Plan, row: &RowResult) -> String {
     let head =
         cells(["", "Calls/s", "Spread", "p50", "p99", "Longest", "Server CPU", "Client CPU", "Commands", "Memory"]);
-    let lines =
-        row.entries.iter().map(|entry| [vec![plan.contenders[&entry.contender].label.clone()], line(entry)].concat());
+    let lines = row.entries.iter().map(|entry| [vec![label(plan, entry)], line(entry)].concat());
     format!("**{}**\n\n{}", plan.workloads[&row.workload].title, table([head].into_iter().chain(lines)))
+}
+
+/// Says so if a JVM was not yet warm.
+fn label(plan: &Plan, entry: &Entry) -> String {
+    let label = &plan.contenders[&entry.contender].label;
+    match entry.spread(|sample| Some(sample.compiling)) {
+        Some(share) if share.median > WARM_JVM => format!("{label} (JIT {:.0}%)", share.median * 100.0),
+        _ => label.clone(),
+    }
 }
 
 fn line(entry: &Entry) -> Vec<String> {

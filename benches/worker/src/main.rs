@@ -5,6 +5,8 @@ mod ours;
 mod park;
 mod redis_peers;
 mod round;
+#[cfg(feature = "stores")]
+mod store_peers;
 mod telemetry;
 
 use std::{env, io};
@@ -36,6 +38,12 @@ fn main() -> Result<()> {
             "rslock" => serve(redis_peers::Rslock::connect(&job)?, job).await,
             "distributed-lock" => serve(redis_peers::DistributedLockRedis::connect(&job).await?, job).await,
             "flock" => serve(files::Flock::new(&job)?, job).await,
+            #[cfg(feature = "stores")]
+            "etcd-lock" => serve(store_peers::EtcdLock::connect(&job).await?, job).await,
+            #[cfg(feature = "stores")]
+            "advisory-lock" => serve(store_peers::AdvisoryLock::connect(&job)?, job).await,
+            #[cfg(feature = "stores")]
+            "get-lock" => serve(store_peers::GetLock::connect(&job)?, job).await,
             other => bail!("this build has no contender `{other}`"),
         }
     })
