@@ -2,11 +2,14 @@
 
 use std::{any::Any, net::SocketAddr, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use lock_bench::Store;
-use lock_tests::{Ensemble, Etcd, MySql, Postgres, Redis, Scratch, ZooKeeper};
+use lock_tests::{Cluster, Ensemble, Etcd, MySql, Postgres, Redis, Scratch, Setup, ZooKeeper};
 
 use crate::{delay::Delay, plan::Group, usage};
+
+/// Redis's default.
+const NODE_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub struct Stage {
     pub url: String,
@@ -35,7 +38,7 @@ impl Stage {
         if group.store != Store::Redis {
             others = usage::children()?;
         }
-        let (url, nodes, store) = start_store(group.store, data)?;
+        let (url, nodes, store) = start_store(group.store, data);
         let servers = usage::children()?.into_iter().filter(|pid| !others.contains(pid)).collect();
         let connection = redis.connection();
         Ok(Self { url, nodes, data, connection, servers, commands: 0, _running: Box::new((store, delay, redis)) })
@@ -54,9 +57,24 @@ impl Stage {
     }
 }
 
-fn start_store(store: Store, redis: SocketAddr) -> Result<Started> {
-    Ok(match store {
+fn start_store(store: Store, redis: SocketAddr) -> Started {
+    match store {
         Store::Redis => (format!("redis://{redis}"), vec![redis], Box::new(())),
+        Store::Replicated => {
+            let primary = Redis::start();
+            let replica = Redis::with(&["--replicaof", "127.0.0.1", &primary.port().to_string()]);
+            primary.wait_for_replicas(1);
+            (primary.url(), vec![primary.address(), replica.address()], Box::new([primary, replica]))
+        }
+        Store::Cluster => {
+            let cluster = Cluster::start(true, NODE_TIMEOUT, &Setup::default());
+            (cluster.url(), cluster.nodes.iter().map(|node| node.address()).collect(), Box::new(cluster))
+        }
+        Store::Redlock => {
+            let servers = [Redis::start(), Redis::start(), Redis::start()];
+            let nodes = servers.each_ref().map(|server| server.address());
+            (format!("redlock://{}", nodes.map(|node| node.to_string()).join(",")), nodes.into(), Box::new(servers))
+        }
         Store::File => {
             let dir = Scratch::new();
             (format!("file://{}/locks", dir.path().display()), Vec::new(), Box::new(dir))
@@ -72,8 +90,7 @@ fn start_store(store: Store, redis: SocketAddr) -> Result<Started> {
             let server = MySql::start();
             (server.url(), vec![server.address()], Box::new(server))
         }
-        other => bail!("this build has no servers for {other:?}"),
-    })
+    }
 }
 
 fn ensemble(ensemble: Ensemble) -> Started {
