@@ -1,6 +1,6 @@
 //! The locks that etcd, PostgreSQL and MySQL have built in.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use deadpool_postgres::{Manager, Pool, tokio_postgres::NoTls};
 use etcd_client::{Client, LockOptions};
 use lock_bench::Job;
@@ -67,7 +67,7 @@ pub struct GetLock(mysql_async::Pool);
 
 impl GetLock {
     pub fn connect(job: &Job) -> Result<Self> {
-        let size = PoolConstraints::new_const::<POOL, POOL>();
+        let size = PoolConstraints::new(POOL, POOL).context("the pool is empty")?;
         // A reset would cost a round trip for each call, and the prepared statements.
         let pool = PoolOpts::new().with_constraints(size).with_reset_connection(false);
         let options = OptsBuilder::from_opts(Opts::from_url(&job.url)?).pool_opts(pool).prefer_socket(false);
