@@ -17,7 +17,7 @@ mod worker;
 
 use std::{
     path::{Path, PathBuf},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
@@ -44,7 +44,8 @@ fn main() -> Result<()> {
         list(&plan);
         return Ok(());
     }
-    let (mut runner, mut failed) = (Runner::new(&plan, options.rounds), Vec::new());
+    let (mut runner, mut failed) =
+        (Runner::new(&plan, options.rounds, Duration::from_secs(options.warm_up)), Vec::new());
     for group in &plan.groups {
         println!("## {}\n", group.name);
         let start = Instant::now();

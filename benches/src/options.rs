@@ -24,6 +24,9 @@ pub struct Options {
     /// The length of a round, in place of each row's own
     #[arg(short, long)]
     seconds: Option<f64>,
+    /// The most seconds that a Java contender is first warmed up for
+    #[arg(short, long, default_value_t = 30)]
+    pub warm_up: u64,
     /// Change the named rows, or redis/100-keys, to this many processes
     #[arg(short, long, value_parser = positive())]
     processes: Option<usize>,

@@ -23,13 +23,14 @@ const GRACE: Duration = Duration::from_secs(3);
 const WARM_UP: Duration = Duration::from_millis(200);
 /// A JVM is warm once its compiler works for less than this share of a round.
 pub const WARM_JVM: f64 = 0.1;
-/// The most that a JVM is warmed up for: on a contender's first row, and on each later one.
-const FIRST_WARM_UP: Duration = Duration::from_secs(30);
+/// The most that a JVM is warmed up for on each row.
 const ROW_WARM_UP: Duration = Duration::from_secs(2);
 
 pub struct Runner<'a> {
     plan: &'a Plan,
     rounds: usize,
+    /// The most that a Java contender is warmed up for before its first row.
+    first_warm_up: Duration,
     /// These serve every Java contender and row, so that they stay warm.
     jvms: Vec<Worker>,
     /// How many of them have run each contender.
@@ -48,8 +49,8 @@ struct Cell {
 }
 
 impl<'a> Runner<'a> {
-    pub fn new(plan: &'a Plan, rounds: usize) -> Self {
-        Self { plan, rounds, jvms: Vec::new(), warmed: HashMap::new(), serial: 0 }
+    pub fn new(plan: &'a Plan, rounds: usize, first_warm_up: Duration) -> Self {
+        Self { plan, rounds, first_warm_up, jvms: Vec::new(), warmed: HashMap::new(), serial: 0 }
     }
 
     /// Hands over each row's result as soon as it is known.
@@ -115,7 +116,7 @@ impl<'a> Runner<'a> {
         if self.warmed.get(&cell.entry.contender).is_none_or(|&warmed| warmed < processes) {
             // A slow row would take minutes to make the code hot, and a crowded one would starve the compiler.
             let mut busy = self.cell(&cell.entry.contender, &Workload { processes, ..usual.clone() });
-            self.until_compiled(&mut busy, group, stage, Duration::from_secs_f64(usual.seconds), FIRST_WARM_UP)?;
+            self.until_compiled(&mut busy, group, stage, Duration::from_secs_f64(usual.seconds), self.first_warm_up)?;
             self.warmed.insert(busy.entry.contender, processes);
         }
         self.until_compiled(cell, group, stage, WARM_UP, ROW_WARM_UP)
