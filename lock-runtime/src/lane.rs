@@ -1,11 +1,8 @@
 //! A lane: the task that sends one outbox of the table to the store, in batches.
-//!
-//! Whatever is pending goes out as soon as the link has room. There is no timer to fill a batch: a lone
-//! call goes alone, and under load a batch is what gathered while the last was on its way.
 
 use std::{
     panic::AssertUnwindSafe,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll},
     time::Duration,
@@ -14,11 +11,12 @@ use std::{
 use futures_util::{FutureExt, future::BoxFuture};
 use lock_core::{StoreError, lease::Moment};
 use smallvec::SmallVec;
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, task::yield_now};
 
 use crate::{
     engine::{Backend, Engine},
     keeper::no_answer,
+    pace::{Load, Move, Pace},
     store::{Answer, Link, Request, Store},
     table::{KEEPER, LaneId, Table},
     telemetry,
@@ -43,6 +41,7 @@ struct Route {
     flights: Vec<Flight>,
     /// How long the last answer took.
     latency: Duration,
+    pace: Pace,
 }
 
 /// A batch on its way.
@@ -54,6 +53,13 @@ struct Flight {
 }
 
 type Landed = (Flight, Result<Vec<Answer>, StoreError>);
+
+/// What a lane does after a step.
+enum Next {
+    Again,
+    Yield,
+    Sleep,
+}
 
 impl Lane {
     pub fn new(engine: Arc<Engine>, id: LaneId) -> Self {
@@ -71,17 +77,19 @@ impl Future for Lane {
         // nothing: a flight left unpolled on a runtime that then blocks would start long after its time.
         for rounds_left in (0..5).rev() {
             let mut landed = route.land(cx, engine, backend.request_timeout);
-            let launched = engine.lane_step(*id, |table| {
+            let next = engine.lane_step(*id, |table| {
                 landed.iter_mut().for_each(|(flight, answers)| route.report(table, flight, answers));
-                rounds_left == 0 || route.launch(table, backend, cx)
+                if rounds_left == 0 { Next::Yield } else { route.launch(table, backend, cx) }
             });
-            match launched {
+            match next {
                 None => return Poll::Ready(()),
-                Some(false) => return Poll::Pending,
-                Some(true) => {}
+                Some(Next::Again) => {}
+                Some(Next::Sleep) => return Poll::Pending,
+                Some(Next::Yield) => break,
             }
         }
-        cx.waker().wake_by_ref();
+        // Unlike waking itself, this neither rouses another worker nor passes the tasks that are ready.
+        _ = pin!(yield_now()).poll(cx);
         Poll::Pending
     }
 }
@@ -117,6 +125,7 @@ impl Route {
         match answers {
             Ok(answers) => {
                 self.latency = table.now - flight.sent;
+                self.pace.answered(self.latency);
                 for (request, answer) in flight.batch.iter().zip(answers.drain(..)) {
                     table.answer(request, flight.sent, answer);
                 }
@@ -132,7 +141,7 @@ impl Route {
     }
 
     /// Starts the next flight if there is room and something to send, and otherwise parks the lane.
-    fn launch(&mut self, table: &mut Table, backend: &Backend, cx: &Context<'_>) -> bool {
+    fn launch(&mut self, table: &mut Table, backend: &Backend, cx: &Context<'_>) -> Next {
         let mut wake_at = self.flights.first().map_or(Moment::NEVER, |flight| flight.sent + backend.request_timeout);
         // A renewal cannot wait for a dead link to time out. The old flights go on beside the new link.
         let oldest = self.on_link().next().map(|flight| flight.sent).filter(|_| table.lane == KEEPER);
@@ -145,16 +154,35 @@ impl Route {
                 wake_at = wake_at.min(table.now + STALL / 4);
             }
         }
-        let ready = self.on_link().count() < backend.profile.max_in_flight.max(1);
-        let batch = if ready { table.take_batch(backend.profile.max_batch.max(1)) } else { Vec::new() };
+        let load = Load {
+            backlog: table.backlog().0,
+            crowded: table.is_crowded(),
+            in_flight: self.on_link().count(),
+            max_in_flight: self
+                .link
+                .get()
+                .and_then(|link| link.max_in_flight())
+                .unwrap_or(backend.profile.max_in_flight),
+            max_batch: backend.profile.max_batch,
+        };
+        let batch = match self.pace.next(load) {
+            Move::Send(most) => table.take_batch(most),
+            Move::Wait(wanted) => {
+                table.park_lane(cx.waker(), wanted, wake_at);
+                return Next::Sleep;
+            }
+            Move::Yield => {
+                table.park_lane(cx.waker(), usize::MAX, wake_at);
+                return Next::Yield;
+            }
+        };
         if batch.is_empty() {
-            table.park_lane(cx.waker(), ready, wake_at);
-            return false;
+            return Next::Again;
         }
         let batch = Arc::new(batch);
         let answers = send(backend.store.clone(), self.link.clone(), batch.clone()).boxed();
         self.flights.push(Flight { batch, sent: table.now, link: self.link.clone(), answers });
-        true
+        Next::Again
     }
 
     fn on_link(&self) -> impl Iterator<Item = &Flight> {

@@ -44,6 +44,7 @@ mod lane;
 mod lock;
 mod manager;
 mod operate;
+mod pace;
 mod run;
 pub mod store;
 mod table;

@@ -97,6 +97,11 @@ pub trait Link: Send + Sync {
     /// Releases and renewals come first in a batch. A fault of one request is [`Answer::Failed`] and
     /// leaves the others alone. An error for the whole batch means that any of it may have been done.
     async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError>;
+
+    /// Overrides [`Profile::max_in_flight`], for a link that knows better once it is open. It must not block.
+    fn max_in_flight(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// Takes a store's pushes. It may be called from any thread; pass all that are at hand in one call.

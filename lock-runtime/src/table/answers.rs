@@ -12,7 +12,7 @@ use lock_core::{
 
 use super::{
     Id, KEEPER, Table,
-    claims::{SLOW_POLL, Stage, TURNS, Tenure, is_fresh},
+    claims::{SLOW_POLL, Stage, Tenure, is_fresh},
     tickets::Failure,
 };
 use crate::store::{Action, Answer, Grant, Notice, Request};
@@ -125,8 +125,15 @@ impl Table {
         self.heard(id);
         let claim = self.claims.at(id);
         let first = grant.tokens.start;
-        let tokens = first + 1..grant.tokens.end.min(first + TURNS);
-        claim.stage = Stage::Held(Tenure { term, tokens, granted_at: self.now, outdated: false, reported_long: false });
+        let tokens = first + 1..grant.tokens.end;
+        claim.stage = Stage::Held(Tenure {
+            term,
+            tokens,
+            granted_at: self.now,
+            hand_overs: 0,
+            outdated: false,
+            reported_long: false,
+        });
         claim.posted = None;
         let (owner, entry, renew_at) = (claim.owner, claim.entry, claim.schedule().renew_at());
         self.entries.at(entry).granted_at = self.now;

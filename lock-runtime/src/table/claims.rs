@@ -25,8 +25,10 @@ const RELEASE_WAIT: Duration = Duration::from_millis(250);
 /// For how long after it arrives a grant may be handed over. It is also how soon the store hears of a
 /// holder that it has not seen: a short one is gone by then, at no cost.
 pub(crate) const HAND_OVER_WINDOW: Duration = Duration::from_millis(50);
-/// The most calls that one grant serves before other processes get a turn.
-pub(super) const TURNS: i64 = 16;
+/// How many calls one grant serves before other processes get a turn.
+const TURNS: u8 = 16;
+/// Until a grant is this old it serves as many as it has tokens for: changing processes would cost more than they do.
+const SHORT_TENURE: Duration = Duration::from_millis(10);
 /// A hold of this many leases is reported.
 const LONG_HOLD: u32 = 6;
 
@@ -80,6 +82,7 @@ pub(super) struct Tenure {
     /// The tokens left for hand-overs.
     pub tokens: Range<i64>,
     pub granted_at: Moment,
+    pub hand_overs: u8,
     /// The store's record lags behind: the holder has changed, or its `min_hold`.
     pub outdated: bool,
     pub reported_long: bool,
@@ -87,7 +90,13 @@ pub(super) struct Tenure {
 
 impl Tenure {
     fn can_hand_over(&self, now: Moment) -> bool {
-        !self.tokens.is_empty() && now < self.granted_at + HAND_OVER_WINDOW && is_fresh(self.term, now)
+        let window = if self.hand_overs < TURNS - 1 { HAND_OVER_WINDOW } else { SHORT_TENURE };
+        !self.tokens.is_empty() && now < self.granted_at + window && is_fresh(self.term, now)
+    }
+
+    fn hand_over(&mut self) -> Option<i64> {
+        self.hand_overs = self.hand_overs.saturating_add(1);
+        self.tokens.next()
     }
 }
 
@@ -175,7 +184,7 @@ impl Table {
         }
         let token = match &mut claim.stage {
             Stage::Asking { .. } => None,
-            Stage::Held(tenure) if tenure.can_hand_over(self.now) => tenure.tokens.next(),
+            Stage::Held(tenure) if tenure.can_hand_over(self.now) => tenure.hand_over(),
             _ => return false,
         };
         entry.queue.pop_front();

@@ -147,6 +147,11 @@ impl Table {
         self.entries.is_empty()
     }
 
+    /// Whether more than one call may have something to send.
+    pub fn is_crowded(&self) -> bool {
+        self.claims.len() > 1
+    }
+
     fn next_id(&mut self) -> Id {
         self.last_id += 1;
         self.last_id

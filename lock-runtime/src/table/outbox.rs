@@ -26,14 +26,14 @@ pub(super) struct Outbox {
     urgent: VecDeque<Id>,
     asks: VecDeque<Id>,
     waker: Option<Waker>,
-    /// Whether the lane would send a request at once. If not, only `timer` wakes it.
-    ready: bool,
+    /// How many requests the lane waits for. Short of that, only `timer` wakes it.
+    wanted: usize,
     timer: Timer,
 }
 
 impl Outbox {
     pub fn new(lane: LaneId) -> Self {
-        Self { lane, urgent: VecDeque::new(), asks: VecDeque::new(), waker: None, ready: true, timer: Timer::UNSET }
+        Self { lane, urgent: VecDeque::new(), asks: VecDeque::new(), waker: None, wanted: 1, timer: Timer::UNSET }
     }
 }
 
@@ -81,7 +81,7 @@ impl Table {
             }
             Stage::Held(_) | Stage::Lost => outbox.urgent.push_back(id),
         }
-        if outbox.ready {
+        if outbox.urgent.len() + outbox.asks.len() >= outbox.wanted {
             self.effects.wakers.extend(outbox.waker.take());
         }
     }
@@ -109,10 +109,10 @@ impl Table {
         batch
     }
 
-    /// Wakes this step's lane at `until` or, if it is `ready`, when there is something to send.
-    pub fn park_lane(&mut self, waker: &Waker, ready: bool, until: Moment) {
+    /// Wakes this step's lane at `until` or when it has `wanted` requests to send.
+    pub fn park_lane(&mut self, waker: &Waker, wanted: usize, until: Moment) {
         let outbox = find(&mut self.outboxes, self.lane);
-        outbox.ready = ready;
+        outbox.wanted = wanted;
         outbox.waker.get_or_insert_with(|| waker.clone()).clone_from(waker);
         self.timers.set(&mut outbox.timer, Due::Lane(self.lane), until);
     }

@@ -67,6 +67,10 @@ impl Primary {
         self.view.lock().clone()
     }
 
+    pub fn waits_for_replica(&self) -> bool {
+        self.shared.replica_ack && self.view.lock().replicated
+    }
+
     pub async fn review(&self) -> Result<Arc<View>, StoreError> {
         self.review_for(self.shared.lease).await
     }

@@ -50,6 +50,11 @@ impl Link for Direct {
         let batch: SmallVec<[_; 8]> = batch.iter().collect();
         self.primary.send(&batch, Hop::Mapped, self.witness()).await
     }
+
+    /// Small batches keep both sides busy, unless each blocks the connection until a replica has it.
+    fn max_in_flight(&self) -> Option<usize> {
+        (!self.primary.waits_for_replica()).then_some(8)
+    }
 }
 
 #[async_trait]
