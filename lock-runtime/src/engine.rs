@@ -14,7 +14,7 @@ use tokio::runtime::{self, Handle};
 
 use crate::{
     keeper::Keeper,
-    lane::Lane,
+    lane::{Lane, LaneTask},
     store::{Client, Profile, Store, TOKENS_PER_GRANT},
     table::{Effects, Event, KEEPER, LaneId, Remote, Table},
     telemetry,
@@ -39,7 +39,7 @@ pub(crate) struct Backend {
 struct State {
     table: Table,
     /// The callers' runtimes that have a lane. `None` once the keeper has stopped.
-    lanes: Option<Vec<(runtime::Id, LaneId)>>,
+    lanes: Option<Vec<(runtime::Id, Arc<Lane>)>>,
 }
 
 /// Who sends the requests that a step causes.
@@ -113,20 +113,24 @@ impl Engine {
         let own_lane =
             matches!(via, Via::Caller) && self.backend.as_ref().is_some_and(|b| b.profile.on_callers_runtime);
         let runtime = own_lane.then(Handle::try_current).and_then(Result::ok);
-        let mut opened = None;
+        let (mut opened, mut turn) = (None, None);
         let result = self.locked(now, |State { table, lanes }| {
-            if let Some((runtime, lanes)) = runtime.as_ref().zip(lanes.as_mut()) {
-                let known = lanes.iter().find(|(id, _)| *id == runtime.id()).map(|(_, lane)| *lane);
-                table.lane = known.unwrap_or_else(|| {
-                    let lane = *opened.insert(table.open_lane());
-                    lanes.push((runtime.id(), lane));
-                    lane
-                });
-            }
-            step(table)
+            let Some((runtime, lanes)) = runtime.as_ref().zip(lanes.as_mut()) else { return step(table) };
+            let index = lanes.iter().position(|(id, _)| *id == runtime.id()).unwrap_or_else(|| {
+                lanes.push((runtime.id(), opened.insert(Lane::new(table.open_lane())).clone()));
+                lanes.len() - 1
+            });
+            let lane = &lanes[index].1;
+            table.lane = lane.id;
+            let result = step(table);
+            turn = table.take_lone_turn().map(|task| (lane.clone(), task));
+            result
         });
         if let Some((runtime, lane)) = runtime.zip(opened) {
-            runtime.spawn(Lane::new(self.clone(), lane));
+            runtime.spawn(LaneTask { engine: self.clone(), lane });
+        }
+        if let Some((lane, task)) = turn {
+            lane.stand_in(self, task);
         }
         result
     }
@@ -141,7 +145,7 @@ impl Engine {
 
     pub fn close_lane(&self, lane: LaneId) {
         self.locked(self.now(), |State { table, lanes }| {
-            lanes.iter_mut().for_each(|lanes| lanes.retain(|(_, open)| *open != lane));
+            lanes.iter_mut().for_each(|lanes| lanes.retain(|(_, open)| open.id != lane));
             table.close_lane(lane);
         });
     }
@@ -150,7 +154,7 @@ impl Engine {
     pub fn stop_if_idle(&self) -> bool {
         self.locked(self.now(), |State { table, lanes }| {
             let open = lanes.take_if(|_| table.is_idle());
-            open.into_iter().flatten().for_each(|(_, lane)| table.close_lane(lane));
+            open.into_iter().flatten().for_each(|(_, lane)| table.close_lane(lane.id));
             lanes.is_none()
         })
     }

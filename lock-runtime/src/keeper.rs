@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     engine::{Engine, Via},
-    lane::Lane,
+    lane::{Lane, LaneTask},
     store::Notice,
     table::KEEPER,
 };
@@ -82,7 +82,7 @@ async fn keep(engine: Arc<Engine>) {
         }
     };
     tokio::spawn(async move { store.listen(Arc::new(notify)).await });
-    tokio::spawn(Lane::new(engine.clone(), KEEPER));
+    tokio::spawn(LaneTask { engine: engine.clone(), lane: Lane::new(KEEPER) });
     tokio::spawn(fire_timers(engine.clone()));
 
     backend.keeper.dismissed.notified().await;

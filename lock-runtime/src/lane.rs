@@ -4,12 +4,13 @@ use std::{
     panic::AssertUnwindSafe,
     pin::{Pin, pin},
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
 use lock_core::{StoreError, lease::Moment};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tokio::{sync::OnceCell, task::yield_now};
 
@@ -29,9 +30,15 @@ const STALL: Duration = Duration::from_millis(100);
 type LazyLink = Arc<OnceCell<Box<dyn Link>>>;
 
 pub(crate) struct Lane {
-    engine: Arc<Engine>,
-    id: LaneId,
-    route: Route,
+    pub id: LaneId,
+    /// Locked before the table, and never waited for by a caller.
+    route: Mutex<Route>,
+}
+
+/// The task of a lane. When it is dropped with its runtime, the keeper takes over.
+pub(crate) struct LaneTask {
+    pub engine: Arc<Engine>,
+    pub lane: Arc<Lane>,
 }
 
 #[derive(Default)]
@@ -62,24 +69,45 @@ enum Next {
 }
 
 impl Lane {
-    pub fn new(engine: Arc<Engine>, id: LaneId) -> Self {
-        Self { engine, id, route: Route::default() }
+    pub fn new(id: LaneId) -> Arc<Self> {
+        Arc::new(Self { id, route: Mutex::default() })
+    }
+
+    /// Does the task's work in its place. Waking the task for a lone request would make the chain of
+    /// wake-ups so long that tokio rouses a second worker for it.
+    pub fn stand_in(&self, engine: &Engine, task: Waker) {
+        let polled =
+            self.route.try_lock().map(|mut route| route.poll(engine, self.id, &mut Context::from_waker(&task)));
+        if polled != Some(Poll::Pending) {
+            task.wake();
+        }
     }
 }
 
-impl Future for Lane {
+impl Future for LaneTask {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let Self { engine, id, route } = self.get_mut();
+        self.lane.route.lock().poll(&self.engine, self.lane.id, cx)
+    }
+}
+
+impl Drop for LaneTask {
+    fn drop(&mut self) {
+        self.engine.close_lane(self.lane.id);
+    }
+}
+
+impl Route {
+    fn poll(&mut self, engine: &Engine, id: LaneId, cx: &mut Context<'_>) -> Poll<()> {
         let Some(backend) = &engine.backend else { return Poll::Ready(()) };
         // A store that answers without waiting must still let the callers run. The last round launches
         // nothing: a flight left unpolled on a runtime that then blocks would start long after its time.
         for rounds_left in (0..5).rev() {
-            let mut landed = route.land(cx, engine, backend.request_timeout);
-            let next = engine.lane_step(*id, |table| {
-                landed.iter_mut().for_each(|(flight, answers)| route.report(table, flight, answers));
-                if rounds_left == 0 { Next::Yield } else { route.launch(table, backend, cx) }
+            let mut landed = self.land(cx, engine, backend.request_timeout);
+            let next = engine.lane_step(id, |table| {
+                landed.iter_mut().for_each(|(flight, answers)| self.report(table, flight, answers));
+                if rounds_left == 0 { Next::Yield } else { self.launch(table, backend, cx) }
             });
             match next {
                 None => return Poll::Ready(()),
@@ -92,15 +120,7 @@ impl Future for Lane {
         _ = pin!(yield_now()).poll(cx);
         Poll::Pending
     }
-}
 
-impl Drop for Lane {
-    fn drop(&mut self) {
-        self.engine.close_lane(self.id);
-    }
-}
-
-impl Route {
     /// Takes out the flights that are answered, have failed or are out of time.
     fn land(&mut self, cx: &mut Context<'_>, engine: &Engine, limit: Duration) -> SmallVec<[Landed; 2]> {
         let mut landed = SmallVec::new();

@@ -85,6 +85,8 @@ pub(crate) struct Table {
 pub(crate) struct Effects {
     pub wakers: SmallVec<[Waker; 2]>,
     pub events: Vec<Event>,
+    /// Joins `wakers` unless the caller takes the lane's turn itself.
+    own_lane: Option<Waker>,
 }
 
 pub(crate) enum Event {
@@ -137,7 +139,9 @@ impl Table {
 
     /// Ends a step.
     pub fn take_effects(&mut self) -> Option<Effects> {
-        self.effects.wakers.extend(self.timers.take_alarm());
+        for waker in [self.timers.take_alarm(), self.effects.own_lane.take()].into_iter().flatten() {
+            self.effects.wakers.push(waker);
+        }
         let none = self.effects.wakers.is_empty() && self.effects.events.is_empty();
         (!none).then(|| std::mem::take(&mut self.effects))
     }

@@ -82,8 +82,17 @@ impl Table {
             Stage::Held(_) | Stage::Lost => outbox.urgent.push_back(id),
         }
         if outbox.urgent.len() + outbox.asks.len() >= outbox.wanted {
-            self.effects.wakers.extend(outbox.waker.take());
+            let task = outbox.waker.take();
+            match &mut self.effects.own_lane {
+                own @ None if outbox.lane == self.lane => *own = task,
+                _ => self.effects.wakers.extend(task),
+            }
         }
+    }
+
+    /// The waker of this step's lane, if it was to be woken for the only claim that there is.
+    pub fn take_lone_turn(&mut self) -> Option<Waker> {
+        self.effects.own_lane.take_if(|_| self.claims.len() == 1)
     }
 
     /// How many requests this step's lane may have to send, and whether any is a release or a renewal.
