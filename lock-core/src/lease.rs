@@ -8,6 +8,7 @@
 //! ```
 
 use std::{
+    num::NonZeroU64,
     ops::{Add, Sub},
     time::Duration,
 };
@@ -45,13 +46,13 @@ impl Sub for Moment {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Term {
     sent: Moment,
-    nanos: u64,
+    nanos: NonZeroU64,
 }
 
 impl Term {
     /// The term that a request sent at `sent` has won.
     pub fn new(sent: Moment, length: Duration) -> Self {
-        Self { sent, nanos: (Moment::START + length).0 }
+        Self { sent, nanos: NonZeroU64::new((Moment::START + length).0).unwrap_or(NonZeroU64::MIN) }
     }
 
     /// When to ask for the next term.
@@ -86,7 +87,7 @@ impl Term {
 
     #[inline]
     fn part(self, numerator: u64, denominator: u64) -> Moment {
-        Moment(self.sent.0.saturating_add(self.nanos / denominator * numerator))
+        Moment(self.sent.0.saturating_add(self.nanos.get() / denominator * numerator))
     }
 }
 

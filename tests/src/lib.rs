@@ -8,6 +8,8 @@ mod certs;
 mod database;
 mod ensemble;
 mod etcd;
+#[cfg(doctest)]
+mod manual;
 mod mysql;
 mod port;
 mod postgres;

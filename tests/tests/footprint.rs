@@ -51,10 +51,13 @@ async fn measure(url: &str) {
     };
     let start = Usage::now();
 
-    // The first round fills the buffers, whose size does not depend on how many locks are held.
+    // The links' buffers follow the size of a batch, not the locks held, so the measured ones are taken singly.
     let first = take(0).await;
     let before = Usage::now();
-    let second = take(1).await;
+    let mut second = Vec::with_capacity(CALLS);
+    for key in 0..CALLS {
+        second.push(manager.lock(format!("stock:1:{key}")).acquire().await.unwrap());
+    }
     before.assert_each_is_small(&format!("a held lock on {store}"));
 
     let before = Usage::now();

@@ -177,7 +177,7 @@ impl Table {
     pub(super) fn pass_on(&mut self, id: Id) -> bool {
         let claim = self.claims.at(id);
         let entry = self.entries.at(claim.entry);
-        let Some(&heir) = entry.queue.front().filter(|_| entry.members.is_empty()) else { return false };
+        let Some(heir) = entry.queue.front().filter(|_| entry.members.is_empty()) else { return false };
         let ticket = self.tickets.at(heir);
         if !claim.call.terms.can_hand_to(&ticket.call.terms) {
             return false;
@@ -187,7 +187,7 @@ impl Table {
             Stage::Held(tenure) if tenure.can_hand_over(self.now) => tenure.hand_over(),
             _ => return false,
         };
-        entry.queue.pop_front();
+        entry.queue.remove(heir);
         (claim.owner, claim.call, ticket.claim) = (heir, ticket.call.clone(), Some(id));
         self.make_member(heir);
         if let Some(token) = token {

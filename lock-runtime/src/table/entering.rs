@@ -266,7 +266,7 @@ impl Table {
         ticket.curious = curious;
         let entry = self.entries.at(ticket.entry);
         entry.curious |= curious && ticket.state == State::Waiting;
-        if self.remote.is_none() && entry.queue.front() == Some(&id) {
+        if self.remote.is_none() && entry.queue.front() == Some(id) {
             wake_at = entry.members.iter().map(|member| self.tickets[member].timer.due()).fold(wake_at, Moment::min);
         }
         Ok(Step::Pending(wake_at))

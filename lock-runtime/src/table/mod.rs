@@ -17,6 +17,7 @@ mod entering;
 mod indexes;
 mod loss;
 mod outbox;
+mod queue;
 mod registry;
 mod report;
 #[cfg(test)]

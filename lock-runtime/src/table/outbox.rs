@@ -15,7 +15,7 @@ use super::{
 };
 use crate::store::Request;
 
-pub(crate) type LaneId = u64;
+pub(crate) type LaneId = u32;
 
 /// The keeper's lane, which is always there.
 pub(crate) const KEEPER: LaneId = 0;
@@ -43,7 +43,7 @@ fn find(outboxes: &mut [Outbox], lane: LaneId) -> &mut Outbox {
 
 impl Table {
     pub fn open_lane(&mut self) -> LaneId {
-        let lane = self.next_id();
+        let lane = (1..).find(|&lane| self.outboxes.iter().all(|outbox| outbox.lane != lane)).unwrap_or(KEEPER);
         self.outboxes.push(Outbox::new(lane));
         lane
     }

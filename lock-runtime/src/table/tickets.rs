@@ -3,7 +3,7 @@
 //! Tickets are admitted strictly in order of arrival. A grant belongs to a call only once that call is
 //! polled: until then it is an offer, which passes on if the call has stopped being polled.
 
-use std::{collections::VecDeque, sync::Arc, task::Waker, time::Duration};
+use std::{sync::Arc, task::Waker, time::Duration};
 
 use lock_core::{Mode, Occupancy, StoreError, lease::Moment};
 use smallvec::SmallVec;
@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use super::{
     Event, Id, Table,
     claims::Releases,
+    queue::Queue,
     timers::{Due, Timer},
 };
 use crate::call::Call;
@@ -65,8 +66,8 @@ pub(super) enum State {
 pub(super) struct Entry {
     pub key: Arc<str>,
     pub is_gate: bool,
-    /// Sorted, as is `members`.
-    pub queue: VecDeque<Id>,
+    pub queue: Queue,
+    /// Sorted.
     pub members: SmallVec<[Id; 2]>,
     /// The modes of all members.
     pub admitted: Occupancy,
@@ -96,7 +97,7 @@ impl Entry {
         Self {
             key,
             is_gate,
-            queue: VecDeque::new(),
+            queue: Queue::default(),
             members: SmallVec::new(),
             admitted: Occupancy::default(),
             granted: Occupancy::default(),
@@ -130,10 +131,10 @@ impl Table {
         };
         self.tickets.insert(id, Box::new(ticket));
         let entry = self.entries.at(entry_id);
-        if entry.members.is_empty() && entry.queue.is_empty() {
+        if entry.members.is_empty() && entry.queue.front().is_none() {
             return self.admit(id);
         }
-        entry.queue.insert(entry.queue.partition_point(|&earlier| earlier < id), id);
+        entry.queue.insert(id);
         self.refuse_contradiction(id);
         self.advance(entry_id);
     }
@@ -151,7 +152,7 @@ impl Table {
     pub(super) fn advance(&mut self, entry_id: Id) {
         loop {
             let Some(entry) = self.entries.get(&entry_id) else { return };
-            let Some(&id) = entry.queue.front() else {
+            let Some(id) = entry.queue.front() else {
                 if entry.members.is_empty() && entry.releases.count == 0 {
                     self.remove_entry(entry_id);
                 }
@@ -166,7 +167,7 @@ impl Table {
             if entry.asking >= MAX_ASKING || !(fair || entry.admitted.admits(ticket.mode)) {
                 return;
             }
-            entry.queue.pop_front();
+            entry.queue.remove(id);
             self.admit(id);
         }
     }
@@ -239,13 +240,13 @@ impl Table {
     /// Whether a member that has the key keeps the whole queue waiting.
     pub(super) fn is_blocked_here(&self, entry_id: Id) -> bool {
         let entry = &self.entries[&entry_id];
-        entry.queue.front().is_some_and(|front| !entry.granted.admits(self.tickets[front].mode))
+        entry.queue.front().is_some_and(|front| !entry.granted.admits(self.tickets[&front].mode))
     }
 
     pub(super) fn wake_curious(&mut self, entry_id: Id) {
         let entry = self.entries.at(entry_id);
         if std::mem::take(&mut entry.curious) {
-            for &id in &entry.queue {
+            for id in entry.queue.iter() {
                 let ticket = self.tickets.at(id);
                 self.effects.wakers.extend(ticket.waker.take_if(|_| ticket.curious));
             }
@@ -265,7 +266,7 @@ impl Table {
             ticket.state = State::Kept;
             self.timers.set(&mut ticket.timer, Due::Ticket(id), ticket.keep_until);
             // Without a keeper, the first waiter times the end of it.
-            if let Some(&front) = self.entries[&ticket.entry].queue.front() {
+            if let Some(front) = self.entries[&ticket.entry].queue.front() {
                 self.effects.wakers.extend(self.tickets.at(front).waker.take());
             }
             return None;
@@ -285,7 +286,7 @@ impl Table {
     pub(super) fn dismiss_outsiders(&mut self, entry_id: Id) {
         let Some(entry) = self.entries.get(&entry_id) else { return };
         let offered = entry.members.iter().filter(|member| self.tickets[member].state == State::Offered);
-        let outsiders: Vec<Id> = offered.chain(&entry.queue).copied().collect();
+        let outsiders: Vec<Id> = offered.copied().chain(entry.queue.iter()).collect();
         outsiders.into_iter().rev().for_each(|id| self.dismiss(id));
     }
 
@@ -294,10 +295,7 @@ impl Table {
         self.timers.clear(&mut ticket.timer, Due::Ticket(id));
         let entry = self.entries.at(ticket.entry);
         if ticket.state == State::Waiting {
-            entry.queue.remove(entry.queue.partition_point(|&earlier| earlier < id));
-            if entry.queue.capacity() > 64.max(entry.queue.len() * 8) {
-                entry.queue.shrink_to(entry.queue.len() * 2);
-            }
+            entry.queue.remove(id);
         } else {
             entry.members.remove(entry.members.partition_point(|&earlier| earlier < id));
             entry.admitted.remove(ticket.mode);
