@@ -14,7 +14,10 @@
 //! 4. A request touches no claim but its own, save to drop lapsed ones and serve the next in line.
 //! 5. Nothing stays behind for a key that nobody holds or waits for, and its tokens still rise.
 
+// The other stores each use only a part of these two.
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
 pub(crate) mod address;
+#[cfg_attr(not(feature = "redis"), allow(dead_code))]
 pub(crate) mod config;
 #[cfg(feature = "etcd")]
 mod etcd;
