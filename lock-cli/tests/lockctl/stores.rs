@@ -90,6 +90,13 @@ mod redis {
     }
 
     #[test]
+    fn redlock() {
+        let servers = [(); 3].map(|()| Redis::start());
+        let hosts = servers.each_ref().map(|server| server.address().to_string());
+        finds_and_frees_a_stuck_job(&Rig::on(&format!("redlock://{}", hosts.join(","))));
+    }
+
+    #[test]
     fn a_command_that_is_cut_off_is_gone_before_the_rival_enters() {
         let redis = Redis::start();
         let rig = Rig::on(&redis.url());
