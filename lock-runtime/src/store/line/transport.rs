@@ -1,15 +1,13 @@
 //! TCP, with TLS for a scheme that ends in `+tls`.
 
 use lock_core::StoreError;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpStream,
-};
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::store::config::Config;
 #[cfg(feature = "tls")]
 use crate::store::tls::Tls;
 
+#[cfg_attr(not(any(feature = "tls", feature = "etcd")), expect(dead_code))]
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
@@ -44,7 +42,7 @@ impl Transport {
     #[cfg(any(feature = "tls", feature = "etcd"))]
     #[cfg_attr(not(feature = "tls"), expect(unused_variables))]
     pub async fn connect(&self, endpoint: &str, protocols: &[&str]) -> Result<Box<dyn Socket>, StoreError> {
-        let socket = TcpStream::connect(endpoint).await.map_err(StoreError::unavailable)?;
+        let socket = tokio::net::TcpStream::connect(endpoint).await.map_err(StoreError::unavailable)?;
         socket.set_nodelay(true).map_err(StoreError::unavailable)?;
         #[cfg(feature = "tls")]
         if let Some(tls) = &self.tls {
