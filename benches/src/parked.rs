@@ -15,7 +15,9 @@ use crate::{
     worker::Worker,
 };
 
-const LEASE: Duration = Duration::from_secs(4);
+/// The default.
+const LEASE: Duration = Duration::from_secs(10);
+const WAIT: Duration = Duration::from_secs(4);
 /// Lets every waiter start to wait.
 const SETTLE: Duration = Duration::from_millis(500);
 /// What counts as the same cost, given the jitter of polls and the noise of CPU times.
@@ -78,14 +80,14 @@ pub fn held(group: &Group) -> Result<Findings> {
     let verdicts = vec![
         at_most("none lost in three leases", (small.lost + large.lost) as f64, " lost", 0.0),
         at_most("10x the locks cost about 10x the CPU", cpu(&large) / cpu(&small), "x", 10.0 * SAME),
-        at_most("under 1 KB of the client's memory each", bytes, " bytes", 1000.0),
+        at_most("under 1 KB of the client's memory each", bytes, " bytes", 1024.0),
     ];
     Ok(Findings { table: table("Locks", [(few, &small), (many, &large)]), verdicts })
 }
 
 pub fn waiters(group: &Group) -> Result<Findings> {
     let (mut stage, few, many) = (Stage::start(group)?, 10, 10_000);
-    let (small, large) = (measure(&mut stage, 1, few, LEASE)?, measure(&mut stage, 1, many, LEASE)?);
+    let (small, large) = (measure(&mut stage, 1, few, WAIT)?, measure(&mut stage, 1, many, WAIT)?);
     let verdicts = vec![at_most("the same store traffic as 10 waiters", large.commands / small.commands, "x", SAME)];
     Ok(Findings { table: table("Waiters", [(few, &small), (many, &large)]), verdicts })
 }

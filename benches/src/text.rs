@@ -75,7 +75,7 @@ fn line(entry: &Entry) -> Vec<String> {
         median(|sample| Some(sample.server_cpu), time),
         median(|sample| Some(sample.client_cpu), time),
         median(|sample| sample.commands, |commands| format!("{commands:.1}")),
-        median(|sample| Some(sample.memory), |bytes| format!("{:.0} MB", bytes / 1e6)),
+        median(|sample| Some(sample.memory), |bytes| number(bytes / 1e6) + " MB"),
     ]
 }
 

@@ -24,8 +24,9 @@ fn cpu_time(pid: i32) -> Option<Duration> {
     Some(clock_getcpuclockid(Pid::from_raw(pid)).ok()?.now().ok()?.into())
 }
 
+/// Heaps and stacks. The pages of the program's own file would count every contender that is linked in.
 pub fn resident_bytes(pid: i32) -> Result<u64> {
-    Ok(Process::new(pid)?.status()?.vmrss.context("the process has ended")? * 1024)
+    Ok(Process::new(pid)?.status()?.rssanon.context("the process has ended")? * 1024)
 }
 
 /// The processes that this one has started.
