@@ -24,6 +24,7 @@ macro_rules! sql_cases {
             holder_and_tokens_survive_a_crash,
             tokens_rise_after_a_sweep_with_the_clock_set_back,
             row_deleted_under_a_holder_is_a_loss,
+            batch_of_new_released_and_held_keys_gets_only_the_free_ones,
             unreadable_record_fails_its_own_key_alone,
             clients_whose_clocks_differ_by_minutes_take_turns,
             connections_do_not_grow_with_the_locks,
@@ -207,6 +208,26 @@ async fn row_deleted_under_a_holder_is_a_loss<D: Database>() {
     server.run("DELETE FROM lock_runtime_locks");
     assert_eq!(holder.loss().await, LossReason::Gone);
     assert_eq!(manager.inspect("k").await.unwrap(), None);
+}
+
+async fn batch_of_new_released_and_held_keys_gets_only_the_free_ones<D: Database>() {
+    let server = D::start();
+    let (a, b) = join!(connect(server.url()), connect(server.url()));
+    // Each mix of six keys, since a server's counts of rows must not make one look like another.
+    for mix in 0..64 {
+        let state = |index: u32| (mix >> (index / 2 * 2)) % 4;
+        let key = |index| format!("{mix}:{index}");
+        let mut guards = Vec::new();
+        for index in 0..6 {
+            match state(index) {
+                0 => guards.push(a.lock(key(index)).acquire().await.unwrap()),
+                1 => a.lock(key(index)).run(async {}).await.unwrap(),
+                _ => {}
+            }
+        }
+        let entered = join_all((0..6).map(async |index| b.lock(key(index)).wait(ONCE).run(async {}).await.is_ok()));
+        assert_eq!(entered.await, (0..6).map(|index| state(index) != 0).collect::<Vec<_>>());
+    }
 }
 
 async fn unreadable_record_fails_its_own_key_alone<D: Database>() {

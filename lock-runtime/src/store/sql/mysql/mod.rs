@@ -67,11 +67,17 @@ async fn write(connection: &mut Conn, swap: &Swap<'_>) -> Result<bool, Error> {
     let statement =
         format!(include_str!("write.sql"), rows = rows, version = version, base = base, earliest = earliest);
     match connection.query_drop(statement).await {
-        // A changed row counts as two, and a new one as one, so only this count says which were written.
-        Ok(()) => Ok(connection.affected_rows() == 2 * swap.writes.len() as u64),
+        Ok(()) => Ok(wrote_all(swap.writes.len() as u64, connection.affected_rows(), &connection.info())),
         Err(Error::Server(error)) if matches!(error.code, NULL_REFUSED | DEADLOCK) => Ok(false),
         Err(error) => Err(error),
     }
+}
+
+/// A new row is one affected row. A changed one is two, and a duplicate in the summary, which reads
+/// `Records: 3  Duplicates: 1  Warnings: 0`. Without a summary, every row is taken to be a duplicate.
+fn wrote_all(rows: u64, affected: u64, summary: &str) -> bool {
+    let duplicates = summary.split_whitespace().skip_while(|word| *word != "Duplicates:").nth(1);
+    affected == rows + duplicates.and_then(|count| count.parse().ok()).unwrap_or(rows)
 }
 
 /// The rows of `names`, but for those that `swap` has written.
