@@ -217,11 +217,12 @@ impl Ledger {
         self.next().filter(|claim| !before.contains(claim))
     }
 
-    /// When a waiting claim that no push can reach should ask again: soon while its wait is young
+    /// When a waiting claim that no push can reach should ask again: soon while the line moves
     /// and few are ahead of it, and with jitter.
     pub fn poll_after(&self, claim: ClaimId, now: Micros) -> Option<Duration> {
         let (ahead, place) = (0..).zip(&self.line).find(|(_, place)| place.claim == claim)?;
-        let pause = (now.saturating_sub(place.since) / 16 + ahead * 1000).clamp(500, 50_000);
+        let moved = self.holders.iter().map(|holder| holder.since).max().unwrap_or(now).max(place.since);
+        let pause = (now.saturating_sub(moved) / 16 + ahead * 1000).clamp(500, 50_000);
         Some(Duration::from_micros(rand::random_range(pause / 2..=pause)))
     }
 

@@ -102,6 +102,18 @@ fn silent_waiters_lose_their_places_together() {
 }
 
 #[test]
+fn polls_slow_down_behind_a_long_holder_and_speed_up_once_the_line_moves() {
+    let mut key = Key::default();
+    let pause = |key: &Key| key.ledger.poll_after(ClaimId { client: CLIENT, serial: 3 }, key.now).unwrap().as_millis();
+    (1..=3).for_each(|serial| _ = key.acquire(serial, Write));
+    key.pass(PLACE);
+    assert!((25..=50).contains(&pause(&key)));
+    key.send(1, Write, RELEASE);
+    assert!(key.acquire(2, Write).is_some());
+    assert_eq!(pause(&key), 0);
+}
+
+#[test]
 fn permits_reuse_the_lowest_index_and_refuse_another_count() {
     let mut key = Key::default();
     let permits: Vec<_> =

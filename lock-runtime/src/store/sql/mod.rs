@@ -17,7 +17,11 @@ mod security;
 mod session;
 mod swap;
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use lock_core::StoreError;
 use parking_lot::Mutex;
@@ -29,7 +33,7 @@ use self::{
     swap::{Basis, Edit, Job},
 };
 use super::{
-    Action, Answer, Client, Health, Link, LockInfo, Notify, Page, Profile, Request, Store, async_trait,
+    Action, Answer, Client, Health, Link, LockInfo, Notice, Notify, Page, Profile, Request, Store, async_trait,
     config::Config,
     ledger::{self, Context, Ledger, Micros},
 };
@@ -47,6 +51,7 @@ struct Table {
     prefix: String,
     /// The rows on which this client has claims, as last seen, and when those end. A release starts from them.
     known: Mutex<HashMap<Arc<str>, (Row, Micros)>>,
+    notify: OnceLock<Notify>,
 }
 
 impl Table {
@@ -58,6 +63,7 @@ impl Table {
             client: config.client.clone(),
             prefix: config.prefix.clone(),
             known: Mutex::default(),
+            notify: OnceLock::new(),
         })
     }
 
@@ -112,6 +118,7 @@ impl Store for Table {
     }
 
     async fn listen(&self, notify: Notify) {
+        _ = self.notify.set(notify.clone());
         let sweep = async {
             loop {
                 sleep(SWEEP_EVERY.mul_f32(rand::random_range(1.0..1.2))).await;
@@ -198,6 +205,14 @@ impl Link for Arc<Table> {
         };
         let results = swap::run(&self.pool, (0..keys.len()).map(job).collect(), edit).await?;
 
+        // Without pushes, whatever sees a row wakes this client's other claims on it.
+        if let Some(notify) = self.notify.get().filter(|_| !pushes) {
+            let next = results.iter().flatten().flat_map(|(_, ledger)| ledger.next());
+            let own: Vec<_> = next.filter(|claim| claim.client == self.client.id).map(Notice::Claim).collect();
+            if !own.is_empty() {
+                notify(&own);
+            }
+        }
         let mut known = self.known.lock();
         for (job, result) in results.into_iter().enumerate() {
             match result {

@@ -27,15 +27,17 @@ pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
 impl Database for Connector {
     async fn connect(&self) -> Result<Box<dyn Session>, StoreError> {
         let mut connection = self.primary().await?;
+        // This comes first: under the server's defaults, even a read might leave a transaction open.
+        run_script(&mut connection, include_str!("session.sql")).await.map_err(failed)?;
         let missing = match read(&mut connection, &Swap::default(), &[]).await {
             Err(Error::Server(error)) if error.code == NO_SUCH_TABLE => true,
             probe => probe.map_err(failed)?.reading.is_none(),
         };
         if missing {
-            let created = run_script(&mut connection, concat!(include_str!("schema.sql"), "COMMIT")).await;
+            let script = concat!(include_str!("create.sql"), include_str!("schema.sql"), include_str!("session.sql"));
+            let created = run_script(&mut connection, script).await;
             created.map_err(|cause| cannot_create(&failed(cause), "mysql"))?;
         }
-        run_script(&mut connection, include_str!("session.sql")).await.map_err(failed)?;
         Ok(Box::new(connection))
     }
 }
