@@ -15,6 +15,8 @@ pub(super) enum Cause {
     Promotion,
     /// It had fallen behind what a client had seen.
     Rollback,
+    /// Slots have come from a node that was quiet. This only lengthens a mark's quiet period.
+    Inherited,
 }
 
 /// Times are the server's, in milliseconds. An id is the first 12 hex digits of the server's, or 0 if unknown.
@@ -59,7 +61,8 @@ pub(super) struct Mark {
 }
 
 const VERSION: u64 = 1;
-const CAUSES: [Cause; 5] = [Cause::First, Cause::Emptied, Cause::Restart, Cause::Promotion, Cause::Rollback];
+const CAUSES: [Cause; 6] =
+    [Cause::First, Cause::Emptied, Cause::Restart, Cause::Promotion, Cause::Rollback, Cause::Inherited];
 
 impl Mark {
     /// The longest lease that may be running.

@@ -18,7 +18,7 @@ use super::{
     record::{FLAG, write_field},
     script::BATCH,
     shared::{Deployment, Shared},
-    view::View,
+    view::{Needs, View},
     wire::{Call, Reply, is_plain_release},
 };
 use crate::store::{Action, Answer, Request};
@@ -59,7 +59,7 @@ pub(super) struct Primary {
 impl Primary {
     pub async fn connect(shared: &Arc<Shared>, endpoint: &Endpoint) -> Result<Arc<Self>, StoreError> {
         let connection = shared.dialer.connect(endpoint).await?;
-        let view = Mutex::new(Arc::new(View::take(&connection, shared, shared.lease).await?));
+        let view = Mutex::new(Arc::new(View::take(&connection, shared, Needs::default()).await?));
         Ok(Arc::new(Self { connection, shared: shared.clone(), view, vouched: Mutex::default() }))
     }
 
@@ -72,11 +72,11 @@ impl Primary {
     }
 
     pub async fn review(&self) -> Result<Arc<View>, StoreError> {
-        self.review_for(self.shared.lease).await
+        self.review_for(Needs::default()).await
     }
 
-    async fn review_for(&self, lease: Duration) -> Result<Arc<View>, StoreError> {
-        let view = Arc::new(Box::pin(View::take(&self.connection, &self.shared, lease)).await?);
+    pub async fn review_for(&self, needs: Needs) -> Result<Arc<View>, StoreError> {
+        let view = Arc::new(Box::pin(View::take(&self.connection, &self.shared, needs)).await?);
         *self.view.lock() = view.clone();
         Ok(view)
     }
@@ -100,12 +100,12 @@ impl Primary {
         let leases = batch.iter().filter(|request| !matches!(request.action, Action::Release { .. }));
         let Some(lease) = leases.map(|request| request.lease).max() else { return self.release(batch, hop).await };
         self.shared.may_hold_for(lease);
-        let mut view = self.view();
+        let (mut view, needs) = (self.view(), Needs { lease, ..Needs::default() });
         let is_doubtful = view.quiet.is_some() || witness.is_some() && view.replicated && !view.replica_answers;
         let is_over = view.quiet.as_ref().is_some_and(|quiet| quiet.until <= Instant::now());
         let is_outdated = view.changes != self.shared.changes() || lease > view.lease;
         if is_outdated || is_over || is_doubtful && view.at.elapsed() > DOUBTFUL_VIEW {
-            view = self.review_for(lease).await?;
+            view = self.review_for(needs).await?;
         }
 
         let endpoint = &self.connection.endpoint;
@@ -122,7 +122,7 @@ impl Primary {
                 Reply::Refused(text) if self.shared.deployment != Deployment::Cluster || tries.is_empty() => {
                     return Err(error::refused(endpoint, text));
                 }
-                _ if tries.next().is_some() => view = self.review_for(lease).await?,
+                _ if tries.next().is_some() => view = self.review_for(needs).await?,
                 _ => break StoreError::unavailable(format!("other clients keep changing the mark on {endpoint}")),
             }
         };

@@ -55,6 +55,8 @@ pub(super) struct Reviewer {
     pub highest: i64,
     /// The longest lease that it is about to use.
     pub lease: u64,
+    /// What is left of the quiet period of a node that has given this one slots.
+    pub inherited: u64,
     /// The id for a new mark.
     pub new_id: u64,
 }
@@ -100,6 +102,9 @@ pub(super) fn review(reading: &Reading, reviewer: &Reviewer) -> Mark {
         }
         _ => check_for_loss(found, reading, reviewer),
     };
+    if reviewer.inherited > 0 && reading.now + reviewer.inherited > mark.quiet_until {
+        (mark.cause, mark.quiet_until) = (Cause::Inherited, reading.now + reviewer.inherited);
+    }
     note_leases(&mut mark, reading.now, reviewer.lease);
     note_server(&mut mark, reading);
     mark

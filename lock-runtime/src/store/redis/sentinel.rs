@@ -37,8 +37,10 @@ pub(super) struct Sentinels {
 
 #[derive(Default)]
 struct Known {
-    /// The Sentinels that the last answers named, so that a majority can be found from a URL with only one.
+    /// The Sentinels that answers have named, so that a majority can be found from a URL with only one.
     others: BTreeSet<Endpoint>,
+    /// How many there are. One that has restarted or been reset knows no others, and is not a majority for that.
+    size: usize,
     /// The primary of the latest configuration, and its epoch.
     primary: Option<(Endpoint, u64)>,
 }
@@ -164,12 +166,18 @@ impl Panel {
 
     fn weigh(&self, opinions: &[Opinion]) -> Option<(Endpoint, bool)> {
         let latest = opinions.iter().max_by_key(|opinion| opinion.epoch)?;
-        let size = opinions.iter().map(|opinion| opinion.other_ids.len() + 1).max()?;
+        let counted = opinions.iter().map(|opinion| opinion.other_ids.len() + 1).max()?.max(self.sentinels.given.len());
         let agreeing = opinions.iter().filter(|opinion| opinion.healthy && opinion.primary == latest.primary);
-        let has_majority = agreeing.map(|opinion| &opinion.other_ids).collect::<BTreeSet<_>>().len() > size / 2;
+        let agreeing = agreeing.map(|opinion| &opinion.other_ids).collect::<BTreeSet<_>>().len();
 
         let mut known = self.sentinels.known.lock();
-        known.others = opinions.iter().flat_map(|opinion| opinion.all.clone()).collect();
+        known.size = known.size.max(counted);
+        let has_majority = agreeing > known.size / 2;
+        // Only a majority can say that there are fewer now.
+        if has_majority {
+            (known.size, known.others) = (counted, BTreeSet::new());
+        }
+        known.others.extend(opinions.iter().flat_map(|opinion| opinion.all.clone()));
         // Epochs start again when all the Sentinels are set up anew, so a majority is believed in any case.
         let (primary, _) = match &mut known.primary {
             Some(newer) if newer.1 > latest.epoch && !has_majority => newer,

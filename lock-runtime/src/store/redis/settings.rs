@@ -13,6 +13,7 @@ pub(crate) struct Options {
     pub client: Client,
     pub prefix: String,
     pub dialer: Dialer,
+    /// The manager's default.
     pub lease: Duration,
     pub request_timeout: Duration,
     pub replica_ack: bool,

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    ops::Deref,
     sync::{
         Once,
         atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed},
@@ -15,10 +16,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
-    bytes::millis, connection::Dialer, endpoint::Endpoint, error::Silence, member::Sighting, names::Names,
-    review::Memory, settings::Options, view::View,
+    bytes::millis, endpoint::Endpoint, error::Silence, member::Sighting, names::Names, review::Memory,
+    settings::Options, view::View,
 };
-use crate::store::Client;
 
 /// Caps the timeouts that the store derives from the manager's, so that a stalled server is still given up.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,16 +33,8 @@ pub(super) enum Deployment {
 
 pub(super) struct Shared {
     pub deployment: Deployment,
-    pub client: Client,
+    options: Options,
     pub names: Names,
-    pub dialer: Dialer,
-    /// The manager's default lease.
-    pub lease: Duration,
-    pub request_timeout: Duration,
-    pub replica_ack: bool,
-    pub quiet_period: bool,
-    pub ignore_evictions: bool,
-    pub ranked: bool,
 
     /// What each primary looked like last, by its Cluster node id. Any other deployment has only the id 0.
     pub memory: Mutex<BTreeMap<u64, Memory>>,
@@ -65,19 +57,20 @@ pub(super) struct Shared {
     busy_until: AtomicU64,
 }
 
+impl Deref for Shared {
+    type Target = Options;
+
+    fn deref(&self) -> &Options {
+        &self.options
+    }
+}
+
 impl Shared {
     pub fn new(deployment: Deployment, options: Options) -> Self {
         Self {
             deployment,
             names: Names::new(&options.prefix, options.client.id),
-            client: options.client,
-            dialer: options.dialer,
-            lease: options.lease,
-            request_timeout: options.request_timeout.min(LONGEST_TIMEOUT),
-            replica_ack: options.replica_ack,
-            quiet_period: options.quiet_period,
-            ignore_evictions: options.ignore_evictions,
-            ranked: options.ranked,
+            options: Options { request_timeout: options.request_timeout.min(LONGEST_TIMEOUT), ..options },
             memory: Mutex::default(),
             loss: Notify::new(),
             no_pushes: Mutex::default(),

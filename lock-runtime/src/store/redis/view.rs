@@ -38,6 +38,8 @@ pub(super) struct View {
     pub gate_ends: u64,
     /// The longest lease that the mark allows.
     pub lease: Duration,
+    /// The longest lease that may be running.
+    pub longest: Duration,
     pub replicated: bool,
     /// Whether a `WAIT` is likely to be answered.
     pub replica_answers: bool,
@@ -48,6 +50,14 @@ pub(super) struct View {
     pub reassert_until: u64,
     /// `None` if the server refuses `INFO`.
     pub info: Option<Info>,
+}
+
+/// What a mark must cover, besides the manager's default lease.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Needs {
+    pub lease: Duration,
+    /// For how long from now it must be quiet.
+    pub quiet: Duration,
 }
 
 /// A time in which the primary grants nothing.
@@ -65,8 +75,8 @@ impl Quiet {
 }
 
 impl View {
-    /// Reviews the mark, for a client that is about to use `lease`, and rewrites it if need be.
-    pub async fn take(connection: &Connection, shared: &Shared, lease: Duration) -> Result<Self, StoreError> {
+    /// Reviews the mark, and rewrites it if need be.
+    pub async fn take(connection: &Connection, shared: &Shared, needs: Needs) -> Result<Self, StoreError> {
         let (seat, listed_replica) = match shared.deployment {
             Deployment::Cluster => match cluster::find_seat(connection).await? {
                 (None, replicated) => return Ok(Self::unseated(connection, shared, replicated)),
@@ -85,8 +95,9 @@ impl View {
             let predecessor = || memories.values().find(has_same_anchor).filter(|_| reading.was_promoted());
             let memory = memories.get(&seat.map_or(0, |seat| seat.node)).or_else(predecessor).copied();
 
-            let (lease, new_id) = (millis(lease.max(shared.lease)), rand::random_range(1..1 << 40));
-            let mut mark = review(&reading, &Reviewer { memory, highest, lease, new_id });
+            let (lease, new_id) = (millis(needs.lease.max(shared.lease)), rand::random_range(1..1 << 40));
+            let inherited = millis(needs.quiet);
+            let mut mark = review(&reading, &Reviewer { memory, highest, lease, inherited, new_id });
             if mark.to_text() != found || reading.sequence.is_none() {
                 // The marks that slots have taken along, or that a new anchor has left behind, expire.
                 mark.gate_ends = reading.now + if seat.is_some() { REPLICA_MEMORY } else { FOR_EVER };
@@ -115,6 +126,13 @@ impl View {
         Err(StoreError::unavailable(format!("other clients keep changing the mark on {}", connection.endpoint)))
     }
 
+    /// What a node must cover that takes slots from this one.
+    pub fn bequest(&self) -> Needs {
+        // A node without a mark is quiet only for lack of one.
+        let quiet = self.quiet.as_ref().filter(|_| !self.text.is_empty());
+        Needs { lease: self.longest, quiet: quiet.map_or(Duration::ZERO, |quiet| quiet.until - self.at) }
+    }
+
     fn of(mark: &Mark, reading: Reading, connection: &Connection, shared: &Shared) -> Self {
         let heeds_evictions = shared.quiet_period && !shared.ignore_evictions;
         let lost_until = if shared.quiet_period { mark.quiet_until } else { 0 };
@@ -130,6 +148,7 @@ impl View {
             text: mark.to_text(),
             gate_ends: mark.gate_ends,
             lease: Duration::from_millis(mark.lease),
+            longest: Duration::from_millis(mark.longest()),
             replicated: mark.replica_seen != 0,
             evicted: (heeds_evictions && mark.may_evict).then_some(mark.evicted),
             reassert_until: quiet.as_ref().map_or(0, |_| mark.reassert_until.min(lost_until).max(evicted_until)),
@@ -151,6 +170,7 @@ impl View {
             helpers,
             text: String::new(),
             lease: Duration::MAX,
+            longest: Duration::ZERO,
             replicated,
             replica_answers: true,
             evicted: None,
@@ -191,6 +211,7 @@ fn explain(cause: Cause) -> String {
         Cause::Emptied => "was flushed, or has restarted empty",
         Cause::Restart => "has restarted",
         Cause::Promotion => "has taken over after a failover or restart",
+        Cause::Inherited => "has taken slots from a node that had lost data",
         Cause::Rollback => "has gone back to older data",
     };
     format!("{event}, so locks may be lost and their leases must run out first; `quiet_period=off` accepts the risk")

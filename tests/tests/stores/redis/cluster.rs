@@ -16,6 +16,11 @@ fn start() -> Fixture {
 
 const NODE_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// For the tests in which no node stalls.
+async fn connect_patient(url: &str) -> LockManager {
+    builder(url).request_timeout(PATIENCE).connect().await.unwrap()
+}
+
 /// A key whose lock is in a slot that passes `test`.
 fn key_in(servers: &Cluster, test: impl Fn(u16) -> bool) -> (String, u16) {
     let mut connection = servers.nodes[0].connection();
@@ -38,7 +43,7 @@ fn scripts_run(node: &Redis) -> u32 {
 #[tokio::test(flavor = "multi_thread")]
 async fn keys_in_many_slots_share_a_script_call_on_each_node() {
     let servers = Cluster::start(false, PATIENCE, &Setup::default());
-    let manager = connect(&servers.url()).await;
+    let manager = connect_patient(&servers.url()).await;
     manager.lock_all(0..900).run(async {}).await.unwrap();
     assert!(servers.nodes.iter().all(|node| scripts_run(node) < 100));
     assert_eq!(warnings(&manager).await, "");
@@ -48,15 +53,15 @@ async fn keys_in_many_slots_share_a_script_call_on_each_node() {
 async fn holder_keeps_a_contended_key_at_each_step_of_its_move() {
     let servers = Cluster::start(false, PATIENCE, &Setup::default());
     let (url, (key, slot)) = (servers.url(), key_on(&servers, 0));
-    let (first, second) = connect_two(&url).await;
-    let holder = Holder::enter(first.lock(&key).lease(ms(2000))).await;
+    let (first, second) = join!(connect_patient(&url), connect_patient(&url));
+    let holder = Holder::enter(first.lock(&key).lease(LEASE)).await;
     let rival = Rival::of(&holder, &second);
     until_waiting(&first, &key, 1).await;
     let same_slot = format!("{{lock:{key}}}free");
     for step in [Cluster::begin_move, Cluster::move_keys, Cluster::end_move] {
         step(&servers, slot, 0, 1);
         second.lock(&same_slot).wait(ONCE).run(async {}).await.unwrap();
-        sleep(ms(2000)).await;
+        sleep(LEASE).await;
         assert_eq!(second.inspect(&key).await.unwrap().unwrap().holders[0].token, Some(holder.held.token()));
     }
     holder.finish().await;
@@ -84,7 +89,7 @@ async fn calls_take_turns_while_their_slot_moves_back_and_forth() {
 #[tokio::test(flavor = "multi_thread")]
 async fn moving_the_slots_of_the_marks_does_not_pause() {
     let servers = Cluster::start(false, PATIENCE, &Setup::default());
-    let manager = connect(&servers.url()).await;
+    let manager = connect_patient(&servers.url()).await;
     let keys = [0, 1, 2].map(|node| key_on(&servers, node).0);
     // The last node's highest slot becomes the first node's highest, and brings its mark along.
     for (from, to) in [(2, 0), (0, 2)] {
@@ -174,4 +179,18 @@ async fn mistakes_in_the_url_are_named() {
     let url = format!("redis+cluster://{}", node.address());
     assert_wrong_setting(builder(&format!("{url}/1")), "no database numbers").await;
     assert_wrong_setting(builder(&url).prefix("{app}:"), "hash tag").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn quiet_period_follows_a_slot_that_moves() {
+    let servers = Cluster::start(false, PATIENCE, &Setup::default());
+    let (url, (key, slot)) = (servers.url(), key_on(&servers, 0));
+    let manager = connect_patient(&url).await;
+    manager.lock(&key).lease(LONG_LEASE).run(async {}).await.unwrap();
+    servers.nodes[0].query::<()>(&["FLUSHALL"]);
+    assert!(!manager.health().await.is_ready());
+    servers.move_slot(slot, 0, 1);
+    let refusal = async |manager: &LockManager| manager.lock(&key).wait(ONCE).run(never_runs()).await.unwrap_err();
+    eventually("the new owner refuses", async || refusal(&manager).await.to_string().contains("has taken slots")).await;
+    assert_matches!(refusal(&connect_patient(&url).await).await, LockError::Unavailable { .. });
 }

@@ -1,5 +1,7 @@
 //! Sentinel.
 
+use std::collections::HashMap;
+
 use lock_tests::{PATIENCE, Sentinel, Setup};
 
 use super::drill::*;
@@ -94,4 +96,19 @@ async fn sentinels_have_their_own_login_and_mistakes_are_named() {
     assert_wrong_setting(builder(&format!("{url}?sentinel_password=hunter2")), "sentinel_password").await;
     let _guard = connect(&format!("{url}?sentinel_password=watch")).await.lock("k").acquire().await.unwrap();
     assert!(servers.nodes[0].info::<String>("db3").is_some());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sentinel_that_has_forgotten_the_others_is_no_majority() {
+    let mut servers = Sentinel::start(1, PATIENCE, &Setup::default());
+    let alone = format!("redis+sentinel://{}/main", servers.sentinels[0].address());
+    let acquainted = connect(&alone).await;
+    servers.nodes[1].kill();
+    servers.sentinels[1..].iter_mut().for_each(|sentinel| sentinel.kill());
+    servers.sentinels[0].query::<()>(&["SENTINEL", "RESET", "main"]);
+    let knows_primary = || servers.sentinels[0].query::<HashMap<String, String>>(&["SENTINEL", "MASTER", "main"]);
+    eventually("it finds the primary healthy", async || knows_primary()["flags"] == "master").await;
+    for manager in [acquainted, connect(&servers.url()).await] {
+        assert_refused(&manager, &["Sentinels", "replica_ack=off"]).await;
+    }
 }

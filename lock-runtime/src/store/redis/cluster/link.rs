@@ -17,6 +17,7 @@ use crate::store::{
         primary::{Hop, Primary, Witness},
         route::{Arguments, Route},
         script::Script,
+        view::{Needs, View},
     },
 };
 
@@ -36,16 +37,34 @@ impl ClusterLink {
         Ok(Self { panel, pool })
     }
 
-    /// The latest map. A slot's new owner may have a slower clock, so its old one's sequence is read first.
+    /// The latest map. Before a slot's new owner is used, it is given what the old one knew: its sequence, since
+    /// its clock may be faster, its longest lease, and its quiet period.
     async fn map(&self) -> Result<Arc<Map>, StoreError> {
         let (map, used) = (self.panel.map().await?, self.panel.cluster.used.lock().clone());
-        if !used.as_ref().is_some_and(|used| Arc::ptr_eq(&map, used)) {
-            let donors = used.as_ref().map_or_else(|| map.primaries.iter().collect(), |used| map.donors(used));
-            let review = |donor| self.pool.on(donor, |primary| async move { primary.review().await });
-            join_all(donors.into_iter().map(review)).await;
+        let is_settled = match &used {
+            Some(used) if Arc::ptr_eq(&map, used) => return Ok(map),
+            Some(used) => {
+                let moves = map.moves(used).into_iter().map(|(from, to)| self.bequeath(from, to));
+                join_all(moves).await.iter().all(Result::is_ok)
+            }
+            None => {
+                join_all(map.primaries.iter().map(|endpoint| self.review(endpoint, Needs::default()))).await;
+                true
+            }
+        };
+        if is_settled {
             *self.panel.cluster.used.lock() = Some(map.clone());
         }
         Ok(map)
+    }
+
+    async fn bequeath(&self, from: &Endpoint, to: &Endpoint) -> Result<(), StoreError> {
+        let Ok(donor) = self.review(from, Needs::default()).await else { return Ok(()) };
+        self.review(to, donor.bequest()).await.map(drop)
+    }
+
+    async fn review(&self, endpoint: &Endpoint, needs: Needs) -> Result<Arc<View>, StoreError> {
+        self.pool.on(endpoint, |primary| async move { primary.review_for(needs).await }).await
     }
 
     fn owner(&self, map: &Map, key: &str) -> Result<usize, StoreError> {

@@ -45,12 +45,12 @@ impl Map {
         self.nodes.get(&target).cloned().unwrap_or(target)
     }
 
-    /// The primaries that have given slots away since the map `before`.
-    pub fn donors<'a>(&'a self, before: &'a Self) -> BTreeSet<&'a Endpoint> {
+    /// From which primary to which slots have moved since the map `before`. A failover is not a move.
+    pub fn moves<'a>(&'a self, before: &'a Self) -> BTreeSet<(&'a Endpoint, &'a Endpoint)> {
         let owner = |map: &'a Self, slot| Some(&map.primaries[map.owner(slot)?]);
-        let donor = |slot| owner(before, slot).filter(|&old| Some(old) != owner(self, slot));
         let borders = self.runs.iter().chain(&before.runs).map(|&(first, _)| first);
-        borders.filter_map(donor).filter(|donor| self.primaries.contains(donor)).collect()
+        let owners = borders.filter_map(|slot| owner(before, slot).zip(owner(self, slot)));
+        owners.filter(|(from, to)| from != to && self.primaries.contains(from)).collect()
     }
 
     /// An index into `primaries`.

@@ -12,7 +12,7 @@ fn reading(after: u64, mark: Option<Mark>) -> Reading {
 
 fn client(new_id: u64, known: Option<Mark>) -> Reviewer {
     let memory = known.map(|mark| Memory { mark, seat: None, flushes: 0 });
-    Reviewer { memory, highest: 0, lease: LEASE, new_id }
+    Reviewer { memory, highest: 0, lease: LEASE, inherited: 0, new_id }
 }
 
 fn first() -> Mark {
