@@ -97,6 +97,21 @@ pub(super) struct Reading {
     pub floor: i64,
 }
 
+/// Tries the hosts in order. One that is down or hangs leaves time for the next.
+pub(super) async fn first_host<'a, T, F: Future<Output = Result<T, StoreError>>>(
+    hosts: &'a [(String, u16)],
+    limit: Duration,
+    connect: impl Fn(&'a str, u16) -> F,
+) -> Result<T, StoreError> {
+    let ((host, port), others) = hosts.split_last().expect("there is a host");
+    for (host, port) in others {
+        if let Ok(Ok(connection)) = tokio::time::timeout(limit / hosts.len() as u32, connect(host, *port)).await {
+            return Ok(connection);
+        }
+    }
+    connect(host, *port).await
+}
+
 /// An error's causes, from the error itself inwards.
 pub(super) fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     std::iter::successors(Some(error), |error| (*error).source())

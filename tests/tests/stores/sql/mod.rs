@@ -290,7 +290,9 @@ async fn first_host_that_takes_writes_is_used<D: Database>() {
     let (closed, replica, primary) = (Port::reserve(), D::start(), D::start());
     replica.run(D::MAKE_READ_ONLY);
     assert_matches!(builder(replica.url()).connect().await.map(drop), Err(ConnectError::Unreachable { .. }));
-    let hosts = format!("{},{},{}", closed.address(), replica.address(), primary.address());
+    let mute = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let hosts =
+        format!("{},{},{},{}", closed.address(), mute.local_addr().unwrap(), replica.address(), primary.address());
     let _guard =
         connect(primary.url().replace(&primary.address().to_string(), &hosts)).await.lock("k").acquire().await.unwrap();
     assert_eq!(primary.rows(""), 1);

@@ -3,7 +3,7 @@
 use lock_tests::{Certificates, MySql};
 
 use super::{Database, assert_wrong_setting, builder, connect};
-use crate::suite::{Fixture, conformance};
+use crate::suite::{Fixture, conformance, tools::*};
 
 conformance!(start, processes, leases, links);
 sql_cases!(MySql);
@@ -55,6 +55,16 @@ impl Database for MySql {
 async fn url_without_a_database_is_a_wrong_setting() {
     let closed = lock_tests::Port::reserve();
     assert_wrong_setting(builder(format!("mysql://shop:s3cret@{}/", closed.address())), "names no database").await;
+}
+
+#[tokio::test]
+async fn demoted_primary_grants_nothing_even_to_an_administrator() {
+    let server = MySql::start();
+    let manager = connect(server.url()).await;
+    assert_enters(manager.lock("k")).await;
+    server.run(MySql::MAKE_READ_ONLY);
+    let refusal = manager.lock("k").wait(ONCE).run(never_runs()).await.unwrap_err();
+    assert!(refusal.to_string().contains("read-only"), "{refusal}");
 }
 
 #[tokio::test]

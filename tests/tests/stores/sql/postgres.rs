@@ -108,6 +108,10 @@ async fn nothing_is_granted_and_no_sessions_pile_up_while_the_synchronous_replic
     for key in [0, 0, 1] {
         assert_matches!(manager.lock(key).wait(ms(1500)).run(never_runs()).await, Err(LockError::Unavailable { .. }));
     }
+    // The server ends such a wait with a mere warning.
+    let impatient =
+        connect(server.url() + "?options=-c%20statement_timeout%3D500%20-c%20client_min_messages%3Derror").await;
+    assert_matches!(impatient.lock(2).wait(ms(1500)).run(never_runs()).await, Err(LockError::Unavailable { .. }));
     let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE 'CALL%'";
     eventually("no session waits for the replica", async || server.query(waiting) == "0").await;
 }

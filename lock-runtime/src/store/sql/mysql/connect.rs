@@ -1,19 +1,17 @@
 //! From a URL to a connection, and from the client library's errors to ours.
 
-use std::{
-    path::PathBuf,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
 use mysql_async::{ClientIdentity, Conn, DriverError, Error, OptsBuilder, SslOpts};
 use rustls::crypto::CryptoProvider;
-use tokio::time::timeout;
 
 use crate::store::{
     StoreError, StoreErrorKind,
     config::{Config, Login},
-    sql::security::{Level, Security, handshake_error},
+    sql::{
+        security::{Level, Security, handshake_error},
+        session::first_host,
+    },
 };
 
 const PORT: u16 = 3306;
@@ -28,8 +26,6 @@ pub(super) struct Connector {
     login: Login,
     security: Security,
     request_timeout: Duration,
-    /// Whether the last connection had no TLS, so that one which only prefers it need not try first.
-    was_plain: AtomicBool,
 }
 
 impl Connector {
@@ -55,7 +51,6 @@ impl Connector {
             login: config.login.clone(),
             security: Security::take(settings, ["ssl-ca", "ssl-cert", "ssl-key"])?,
             request_timeout: config.request_timeout,
-            was_plain: AtomicBool::new(false),
         })
     }
 
@@ -74,31 +69,28 @@ impl Connector {
             .prefer_socket(false)
             // An access token is sent as it is, so only to a server that has proved who it is.
             .enable_cleartext_plugin(self.security.level >= Level::VerifyCa);
-        let try_host = async |(host, port): &(String, u16)| {
-            let mut connection = self.secured(options.clone().ip_or_hostname(host).tcp_port(*port)).await?;
-            // An administrator could write to a replica, where nobody else would see the lock.
-            let (read_only, _) = super::settings(&mut connection).await?;
-            if read_only { Err(StoreError::unavailable("the server is read-only")) } else { Ok(connection) }
-        };
-        let (last, others) = self.hosts.split_last().expect("there is a host");
-        for host in others {
-            if let Ok(Ok(connection)) = timeout(self.request_timeout / self.hosts.len() as u32, try_host(host)).await {
-                return Ok(connection);
-            }
-        }
-        try_host(last).await
+        first_host(&self.hosts, self.request_timeout, |host, port| {
+            self.writable(options.clone().ip_or_hostname(host).tcp_port(port))
+        })
+        .await
+    }
+
+    async fn writable(&self, options: OptsBuilder) -> Result<Conn, StoreError> {
+        let mut connection = self.secured(options).await?;
+        // An administrator could write to a replica, where nobody else would see the lock.
+        let (read_only, _) = super::settings(&mut connection).await?;
+        if read_only { Err(StoreError::unavailable("the server is read-only")) } else { Ok(connection) }
     }
 
     async fn secured(&self, options: OptsBuilder) -> Result<Conn, StoreError> {
         let level = if self.socket.is_some() { Level::Plain } else { self.security.level };
-        let plain = level == Level::Plain || (level == Level::Prefer && self.was_plain.swap(false, Relaxed));
-        if !plain {
+        if level != Level::Plain {
             match Conn::new(options.clone().ssl_opts(self.tls()?)).await {
                 Err(Error::Driver(DriverError::NoClientSslFlagFromServer)) if level == Level::Prefer => {}
                 connection => return connection.map_err(failed),
             }
         }
-        Conn::new(options).await.inspect(|_| self.was_plain.store(true, Relaxed)).map_err(failed)
+        Conn::new(options).await.map_err(failed)
     }
 
     fn tls(&self) -> Result<SslOpts, StoreError> {
@@ -111,8 +103,7 @@ impl Connector {
             .with_root_certs(tls.ca.iter().map(file).collect())
             .with_disable_built_in_roots(tls.ca.is_some())
             .with_client_identity(tls.identity.as_ref().map(|(cert, key)| ClientIdentity::new(file(cert), file(key))))
-            .with_danger_accept_invalid_certs(*level < Level::VerifyCa)
-            .with_danger_skip_domain_validation(*level < Level::VerifyFull))
+            .with_danger_accept_invalid_certs(*level < Level::VerifyCa))
     }
 }
 

@@ -57,7 +57,8 @@ fn literal(bytes: &[u8]) -> String {
 async fn write(connection: &mut Conn, swap: &Swap<'_>) -> Result<bool, Error> {
     let (version, base, earliest, latest) = (swap.version, swap.base, swap.window.start, swap.window.end);
     // The first row's version is NULL, which fails the whole statement, if the clock or the floor is not as
-    // assumed. Reading it also keeps a sweep from raising the floor until the rows are written.
+    // assumed, or the server is no longer the primary.
+    // Reading it also keeps a sweep from raising the floor until the rows are written.
     let guard =
         format!(include_str!("guard.sql"), version = version, base = base, earliest = earliest, latest = latest);
     let (mut rows, plain) = (String::new(), version.to_string());
@@ -140,7 +141,9 @@ impl Session for Conn {
             }
         }
         let outcome = read(self, swap, &names).await.map_err(failed)?;
-        outcome.reading.ok_or_else(|| StoreError::unavailable("the table lock_runtime_state is empty"))?;
+        outcome.reading.ok_or_else(|| {
+            StoreError::unavailable("the server has become read-only, or lock_runtime_state is empty")
+        })?;
         Ok(outcome)
     }
 

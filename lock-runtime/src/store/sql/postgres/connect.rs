@@ -1,6 +1,14 @@
 //! From a URL to a connection, and from the client library's errors to ours.
 
-use std::{future::poll_fn, io, time::Duration};
+use std::{
+    future::poll_fn,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use tokio::{runtime::Handle, task::AbortHandle, time::timeout};
 use tokio_postgres::{
@@ -16,7 +24,7 @@ use crate::store::{
     config::{Config, Login},
     sql::{
         security::{Level, Security, handshake_error},
-        session::causes,
+        session::{causes, first_host},
     },
 };
 
@@ -26,7 +34,10 @@ const CANCEL_LIMIT: Duration = Duration::from_secs(2);
 type OnPush = Box<dyn Fn(Notification) + Send>;
 
 pub(super) struct Connector {
+    /// All but the host and the login.
     config: tokio_postgres::Config,
+    hosts: Vec<(String, u16)>,
+    request_timeout: Duration,
     login: Login,
     security: Security,
 }
@@ -37,6 +48,8 @@ pub(super) struct Connection {
     /// Whether a write may be running. It is cancelled on drop: a commit that waits for a replica does not
     /// notice that its client has gone, and such sessions would fill the server.
     pub writing: bool,
+    /// Whether a commit has stopped waiting for the replica. The server only warns of that, before it answers.
+    pub unreplicated: Arc<AtomicBool>,
     tls: MakeRustlsConnect,
     driver: AbortHandle,
 }
@@ -56,14 +69,12 @@ impl Connector {
         let (address, settings) = (&source.address, &mut source.settings);
         let mut config = tokio_postgres::Config::new();
         let port = settings.parsed("port", |text| text.parse().map_err(|_| format!("{text:?} is not a port")))?;
-        if let Some(host) = settings.text("host") {
-            config.host(host).port(port.or(address.hosts.first().and_then(|host| host.1)).unwrap_or(PORT));
+        let hosts = if let Some(host) = settings.text("host") {
+            vec![(host, port.or(address.hosts.first().and_then(|host| host.1)).unwrap_or(PORT))]
         } else {
             address.endpoints(PORT)?;
-            address.hosts.iter().for_each(|(host, own)| _ = config.host(host).port(own.or(port).unwrap_or(PORT)));
-        }
-        // A host that is down must leave time for the next.
-        config.connect_timeout(source.request_timeout / config.get_hosts().len() as u32);
+            address.hosts.iter().map(|(host, own)| (host.clone(), own.or(port).unwrap_or(PORT))).collect()
+        };
         config.target_session_attrs(TargetSessionAttrs::ReadWrite);
         config.application_name(settings.text("application_name").as_deref().unwrap_or("lock-runtime"));
         if let Some(database) = settings.text("dbname").or(address.path.strip_prefix('/').map(String::from)) {
@@ -86,14 +97,14 @@ impl Connector {
         _ = (settings.text("connect_timeout"), settings.text("target_session_attrs"));
 
         let security = Security::take(settings, ["sslrootcert", "sslcert", "sslkey"])?;
-        let local = config.get_hosts().iter().all(|host| !matches!(host, tokio_postgres::config::Host::Tcp(_)));
+        let local = hosts[0].0.starts_with('/');
         config.ssl_mode(match security.level {
             _ if local => SslMode::Disable,
             Level::Plain => SslMode::Disable,
             Level::Prefer => SslMode::Prefer,
             _ => SslMode::Require,
         });
-        Ok(Self { config, login: source.login.clone(), security })
+        Ok(Self { config, hosts, request_timeout: source.request_timeout, login: source.login.clone(), security })
     }
 
     /// The servers and the database, and the options, which may name a schema.
@@ -104,7 +115,7 @@ impl Connector {
             Login::Provided(_) => None,
         };
         let database = config.get_dbname().or(user).or(config.get_user());
-        format!("postgres {:?}", (config.get_hosts(), config.get_ports(), database, config.get_options()))
+        format!("postgres {:?}", (&self.hosts, database, config.get_options()))
     }
 
     pub async fn connect(&self, on_push: Option<OnPush>) -> Result<Connection, StoreError> {
@@ -116,15 +127,26 @@ impl Connector {
             config.password(password);
         }
         let tls = MakeRustlsConnect::new(verify::client_config(&self.security)?);
-        let (client, mut connection) = config.connect(tls.clone()).await.map_err(failed)?;
+        let try_host = |host: &str, port| {
+            let (mut config, tls) = (config.clone(), tls.clone());
+            config.host(host).port(port);
+            async move { config.connect(tls).await.map_err(failed) }
+        };
+        let (client, mut connection) = first_host(&self.hosts, self.request_timeout, try_host).await?;
+        let unreplicated = Arc::new(AtomicBool::new(false));
+        let warned = unreplicated.clone();
         let driver = tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
-                if let (AsyncMessage::Notification(push), Some(on_push)) = (message, &on_push) {
-                    on_push(push);
+                match (message, &on_push) {
+                    (AsyncMessage::Notification(push), Some(on_push)) => on_push(push),
+                    (AsyncMessage::Notice(notice), _) if notice.routine() == Some("SyncRepWaitForLSN") => {
+                        warned.store(true, Ordering::SeqCst);
+                    }
+                    _ => {}
                 }
             }
         });
-        Ok(Connection { client, writing: false, tls, driver: driver.abort_handle() })
+        Ok(Connection { client, writing: false, unreplicated, tls, driver: driver.abort_handle() })
     }
 }
 

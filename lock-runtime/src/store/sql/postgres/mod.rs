@@ -5,7 +5,11 @@ mod connect;
 mod listen;
 mod verify;
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{
+    ops::Range,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use tokio_postgres::{
     error::SqlState,
@@ -107,6 +111,9 @@ impl Session for Connection {
         self.writing = swap.durable;
         let outcome = self.call(swap).await;
         self.writing = false;
+        if self.unreplicated.load(Ordering::SeqCst) {
+            return Err(StoreError::unavailable("PostgreSQL: the wait for the synchronous replica was cancelled"));
+        }
         outcome.map_err(failed)
     }
 

@@ -63,6 +63,8 @@ BEGIN
     ELSIF current_setting('synchronous_commit') = 'off' THEN
         setting := set_config('synchronous_commit', 'on', true);
     END IF;
+    -- A commit whose wait for a replica is cancelled succeeds, and the client must get the warning.
+    setting := set_config('client_min_messages', 'warning', true);
     COMMIT;
 
     IF cardinality(reads) > 0 THEN
