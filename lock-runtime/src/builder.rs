@@ -177,12 +177,8 @@ impl Builder {
         let manager = self.connect_lazy()?;
         if let Some(backend) = &manager.engine().backend {
             let (store, timeout) = (backend.store.clone(), backend.request_timeout);
-            let link = backend.keeper.run(timeout, store.clone().open()).await?;
-            let settle = async move {
-                drop(link);
-                store.settle().await
-            };
-            backend.keeper.run(timeout.saturating_add(SETTLE), settle).await?;
+            backend.keeper.run(timeout, backend.keeper.lane.clone().open(store.clone())).await?;
+            backend.keeper.run(timeout.saturating_add(SETTLE), async move { store.settle().await }).await?;
         }
         Ok(manager)
     }

@@ -22,6 +22,7 @@ use crate::{
 pub(crate) struct Keeper {
     runtime: Handle,
     dismissed: Notify,
+    pub lane: Arc<Lane>,
 }
 
 impl Keeper {
@@ -45,7 +46,7 @@ impl Keeper {
         };
         std::thread::Builder::new().name("lock-keeper".into()).spawn(thread).map_err(failed)?;
         let runtime = runtime.recv().map_err(std::io::Error::other).flatten().map_err(failed)?;
-        Ok((Self { runtime, dismissed: Notify::new() }, |engine| _ = give_engine.send(engine)))
+        Ok((Self { runtime, dismissed: Notify::new(), lane: Lane::new(KEEPER) }, |engine| _ = give_engine.send(engine)))
     }
 
     /// Lets the thread end once nothing is held or left to release.
@@ -82,7 +83,7 @@ async fn keep(engine: Arc<Engine>) {
         }
     };
     tokio::spawn(async move { store.listen(Arc::new(notify)).await });
-    tokio::spawn(LaneTask { engine: engine.clone(), lane: Lane::new(KEEPER) });
+    tokio::spawn(LaneTask { engine: engine.clone(), lane: backend.keeper.lane.clone() });
     tokio::spawn(fire_timers(engine.clone()));
 
     backend.keeper.dismissed.notified().await;

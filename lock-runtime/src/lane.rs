@@ -73,6 +73,12 @@ impl Lane {
         Arc::new(Self { id, route: Mutex::default() })
     }
 
+    /// Opens the link ahead of the first batch. It must run on the lane's runtime.
+    pub async fn open(self: Arc<Self>, store: Arc<dyn Store>) -> Result<(), StoreError> {
+        let link = self.route.lock().link.clone();
+        link.get_or_try_init(|| store.open()).await.map(drop)
+    }
+
     /// Does the task's work in its place. Waking the task for a lone request would make the chain of
     /// wake-ups so long that tokio rouses a second worker for it.
     pub fn stand_in(&self, engine: &Engine, task: Waker) {
@@ -95,6 +101,8 @@ impl Future for LaneTask {
 impl Drop for LaneTask {
     fn drop(&mut self) {
         self.engine.close_lane(self.lane.id);
+        // The link ends with its runtime, whoever still refers to the lane.
+        drop(self.lane.route.try_lock().map(|mut route| std::mem::take(&mut *route)));
     }
 }
 
