@@ -17,7 +17,9 @@ macro_rules! line_cases {
             permits_that_are_raced_for_are_distinct,
             hundreds_of_the_longest_keys_go_in_one_call,
             list_goes_through_several_pages,
-            short_min_hold_ends_on_time
+            short_min_hold_ends_on_time,
+            every_grant_lasts_its_whole_lease,
+            waiters_for_hundreds_of_keys_are_woken_by_watches
         );
     };
     ($($case:ident),*) => {$(
@@ -94,6 +96,39 @@ pub async fn short_min_hold_ends_on_time(t: &Test<'_>) {
         quickest = quickest.min(start.elapsed());
     }
     assert!((ms(200)..ms(1500)).contains(&quickest), "{quickest:?}");
+}
+
+/// Grants that are made one after another share the server's leases, and none may get less for it.
+pub async fn every_grant_lasts_its_whole_lease(t: &Test<'_>) {
+    let ((manager, proxy), rival) = join!(t.proxied(|builder| builder), t.manager());
+    let (lease, mut grants) = (ms(8000), Vec::new());
+    for key in 0..6 {
+        grants.push((key, Instant::now(), manager.lock(key).lease(lease).acquire().await.unwrap()));
+        sleep(ms(400)).await;
+    }
+    proxy.cut();
+    join_all(grants.iter().map(async |(key, asked, _)| {
+        rival.lock(key).run(async {}).await.unwrap();
+        assert!(asked.elapsed() >= lease, "{:?}", asked.elapsed());
+    }))
+    .await;
+}
+
+/// A poll comes 250 ms after the last at the soonest, so the quickest of several wake-ups tells.
+pub async fn waiters_for_hundreds_of_keys_are_woken_by_watches(t: &Test<'_>) {
+    let (a, b) = t.rivals().await;
+    let _others = a.lock_all(0..300).acquire().await.unwrap();
+    let _waiters: tokio::task::JoinSet<_> = (0..300).map(|key| b.lock(key).wait(4 * PATIENCE).run(async {})).collect();
+    until_waiting(&a, "299", 1).await;
+    eventually("a waiter is woken before its poll", async || {
+        let (guard, start) = (a.lock("k").acquire().await.unwrap(), Instant::now());
+        let waiter = spawn(b.lock("k").run(async move { start.elapsed() }));
+        until_waiting(&a, "k", 1).await;
+        sleep(ms(40)).await;
+        guard.release().await;
+        waiter.await.unwrap().unwrap() < ms(240)
+    })
+    .await;
 }
 
 fn patient(url: &str) -> Builder {

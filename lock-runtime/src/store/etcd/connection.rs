@@ -12,17 +12,17 @@ use std::{
 use async_trait::async_trait;
 use etcd_client::{
     Client, Compare, CompareOp, Error, GetOptions, KeyValue, KvClient, LeaseClient, PutOptions, Txn, TxnOp,
-    TxnOpResponse, WatchClient, WatchFilterType, WatchOptions,
+    TxnOpResponse, WatchFilterType, WatchOptions,
 };
 use futures_util::{
     StreamExt,
-    future::{ready, try_join_all},
+    future::try_join_all,
     stream::{self, BoxStream},
 };
 use lock_core::StoreError;
 use tonic::Code;
 
-use super::{failure, leases::Leases};
+use super::{failure, leases::Leases, watches::Watches};
 use crate::store::{
     Warning,
     line::{Connection, Entry, Record, Step, Write},
@@ -38,7 +38,7 @@ const ENTRIES_PER_PAGE: i64 = 500;
 pub(super) struct Etcd {
     kv: KvClient,
     lease: LeaseClient,
-    watch: WatchClient,
+    watches: Watches,
     leases: Leases,
     prefix: String,
 }
@@ -48,7 +48,7 @@ impl Etcd {
         let etcd = Self {
             kv: client.kv_client().max_decoding_message_size(usize::MAX),
             lease: client.lease_client(),
-            watch: client.watch_client().max_decoding_message_size(usize::MAX),
+            watches: Watches::new(client.watch_client().max_decoding_message_size(usize::MAX)),
             leases: Leases::default(),
             prefix,
         };
@@ -68,20 +68,6 @@ impl Etcd {
 
     fn bell(&self) -> Vec<u8> {
         [self.prefix.as_bytes(), &[BELL]].concat()
-    }
-
-    async fn watch(&self, key: Vec<u8>, options: WatchOptions) -> Result<BoxStream<'static, String>, Error> {
-        // From now, and not from a revision: etcd serves a watch on the past up to 100 ms late.
-        let mut watch = self.watch.clone().watch(key, Some(options)).await?;
-        if watch.message().await?.is_none_or(|created| created.canceled()) {
-            return Err(Error::WatchError("etcd refused the watch".into()));
-        }
-        let responses = watch.scan((), |(), response| ready(response.ok().filter(|response| !response.canceled())));
-        let names = responses.flat_map(|response| {
-            let paths = response.events().iter().filter_map(|event| event.kv()).map(KeyValue::key);
-            stream::iter(paths.map(|path| split(path).unwrap_or_default().1.to_owned()).collect::<Vec<_>>())
-        });
-        Ok(names.boxed())
     }
 }
 
@@ -173,7 +159,12 @@ impl Connection for Etcd {
 
     async fn removals(&self, key: &str) -> Result<BoxStream<'static, String>, StoreError> {
         let options = WatchOptions::new().with_range(self.end(key)).with_filters([WatchFilterType::NoPut]);
-        self.watch(self.path(key, ""), options).await.map_err(failure)
+        let responses = self.watches.start(self.path(key, ""), options).await.map_err(failure)?;
+        let names = responses.flat_map(|response| {
+            let names = response.events().iter().filter_map(|event| Some(split(event.kv()?.key())?.1.to_owned()));
+            stream::iter(names.collect::<Vec<_>>())
+        });
+        Ok(names.boxed())
     }
 
     async fn ring(&self) -> Result<(), StoreError> {
@@ -184,7 +175,7 @@ impl Connection for Etcd {
 
     async fn rings(&self) -> Result<BoxStream<'static, ()>, StoreError> {
         let options = WatchOptions::new().with_filters([WatchFilterType::NoDelete]);
-        Ok(self.watch(self.bell(), options).await.map_err(failure)?.map(drop).boxed())
+        Ok(self.watches.start(self.bell(), options).await.map_err(failure)?.map(drop).boxed())
     }
 
     async fn check(&self) -> Result<Vec<Warning>, StoreError> {

@@ -2,6 +2,7 @@
 
 mod connection;
 mod leases;
+mod watches;
 
 use std::{error::Error as _, future::ready, io, sync::Arc};
 

@@ -156,12 +156,7 @@ impl LineStore {
         if watch.as_ref().is_some_and(|watch| watch.connection == server.number && !watch.task.is_finished()) {
             return;
         }
-        let Ok(slot) = self.watch_slots.clone().try_acquire_owned() else { return };
-        let follow = follow(self.itself.clone(), server.connection.clone(), key.clone());
-        let task = tokio::spawn(async move {
-            follow.await;
-            drop(slot);
-        });
+        let task = tokio::spawn(follow(self.itself.clone(), server.connection.clone(), key.clone()));
         *watch = Some(Watch { task, connection: server.number });
     }
 }

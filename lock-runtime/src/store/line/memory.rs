@@ -19,7 +19,7 @@ const RECENT_REMOVALS: usize = 32;
 
 /// A task that follows a line's removals, and ends when this is dropped.
 pub(super) struct Watch {
-    pub task: JoinHandle<()>,
+    pub task: JoinHandle<Option<()>>,
     /// The number of the connection that it uses.
     pub connection: usize,
 }
@@ -99,12 +99,20 @@ impl Memory {
             self.visits.remove(&(visit, key.clone()));
         }
         if line.entries.is_empty() && line.watch.is_none() {
-            self.lines.remove(key);
+            self.forget(key);
             return false;
         }
         let visit = *line.visit.insert(now + line.first_lapse(client, now).unwrap_or(LINGER));
         self.visits.insert((visit, key.clone()));
         self.next_visit() == Some(visit)
+    }
+
+    fn forget(&mut self, key: &str) {
+        self.lines.remove(key);
+        let enough = 2 * self.lines.len().max(512);
+        if self.lines.capacity() > 4 * enough {
+            self.lines.shrink_to(enough);
+        }
     }
 
     pub fn next_visit(&self) -> Option<Instant> {
@@ -122,7 +130,7 @@ impl Memory {
                     self.visits.insert((*line.visit.insert(now + LINGER), key.clone()));
                     due.push(key);
                 }
-                None => drop(self.lines.remove(&key)),
+                None => self.forget(&key),
             }
         }
         due

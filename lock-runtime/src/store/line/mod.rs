@@ -31,7 +31,6 @@ use std::{
 use async_trait::async_trait;
 use lock_core::StoreError;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 
 use self::{
     drive::{MAX_EXCHANGES, unsettled},
@@ -49,9 +48,6 @@ pub(super) use self::{
 use super::{
     Answer, Client, Health, HealthState, Link, LockInfo, Notice, Notify, Page, Profile, Request, Store, config::Config,
 };
-
-/// The most keys that one process watches at once. Waiters for further keys poll.
-const MAX_WATCHES: usize = 200;
 
 /// What differs between the kinds of server.
 pub(super) struct Cluster {
@@ -71,7 +67,6 @@ pub(super) struct LineStore {
     nodes: Nodes,
     memory: Mutex<Memory>,
     visit_sooner: tokio::sync::Notify,
-    watch_slots: Arc<Semaphore>,
     notify: OnceLock<Notify>,
     /// The timeout of work that no call waits for.
     patience: Duration,
@@ -91,7 +86,6 @@ impl LineStore {
             nodes: Nodes::new(Dialer { endpoints, dial, login: config.login.clone(), patience, next: 0.into() }),
             memory: Mutex::default(),
             visit_sooner: tokio::sync::Notify::new(),
-            watch_slots: Arc::new(Semaphore::new(MAX_WATCHES)),
             notify: OnceLock::new(),
             patience,
             needs_sweeping,

@@ -13,7 +13,7 @@ use crate::store::{TOKENS_PER_GRANT, Warning};
 pub(crate) const MAX_WRITES: usize = TOKENS_PER_GRANT as usize;
 
 /// A change to one entry. One that names a version is skipped if the entry is gone or has another.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Write {
     Create { name: Arc<str>, record: Record },
     Update { name: Arc<str>, version: i64, record: Record },

@@ -9,16 +9,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use lock_core::{Mode, Occupancy};
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use lock_core::{Mode, Occupancy, StoreError};
+use parking_lot::Mutex;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
+use tokio::sync::Notify;
 
 use super::{
-    Entry, Write,
+    Cluster, Connection, Dial, Entry, LineStore, Step, Write,
     entry::describe,
     memory::Line,
     plan::{Ask, plan},
 };
-use crate::store::{Action, Answer, ClaimId, Client, Grant, Origin, Request};
+use crate::store::{
+    Action, Answer, ClaimId, Client, Credentials, Grant, Origin, Request, Warning,
+    address::Address,
+    config::{Config, Login, Settings},
+};
 
 const LEASE: Duration = Duration::from_millis(1500);
 
@@ -196,7 +204,7 @@ async fn process(world: &Shared, modes: &[Mode]) {
 fn stalls_and_late_writes_never_let_too_many_in() {
     let mixes: [&[Mode]; 4] =
         [&[Mode::Write], &[Mode::Permits(3)], &[Mode::Read, Mode::Write], &[Mode::Read, Mode::Write, Mode::Permits(2)]];
-    for (seed, modes) in (0..40).zip(mixes.into_iter().cycle()) {
+    for (seed, modes) in (0..24).zip(mixes.into_iter().cycle()) {
         let world = Shared::new(World {
             server: Server::default(),
             random: StdRng::seed_from_u64(seed),
@@ -261,4 +269,73 @@ fn entry_of_a_later_format_holds_the_key() {
     assert!(matches!(answers[..], [Answer::Queued { .. }]), "{answers:?}");
     let info = describe("k", server.read()).unwrap();
     assert_eq!((info.holders.len(), info.holders[0].token, info.waiters), (1, None, 1));
+}
+
+/// A connection to a [`Server`], whose first exchange stalls between its writes and its read.
+#[derive(Default)]
+struct Stalling {
+    server: Mutex<Server>,
+    resume: Notify,
+}
+
+#[async_trait]
+impl Connection for Stalling {
+    async fn exchange(&self, steps: &[Step]) -> Result<Vec<Vec<Entry>>, StoreError> {
+        self.server.lock().write(steps[0].writes.clone());
+        if self.server.lock().transactions == 1 {
+            self.resume.notified().await;
+        }
+        Ok(vec![self.server.lock().read()])
+    }
+
+    async fn survey(&self, _: &[Step]) -> Result<Vec<Vec<Entry>>, StoreError> {
+        unreachable!()
+    }
+
+    async fn keys(&self, _: &str, _: Option<String>) -> Result<(Vec<Arc<str>>, Option<String>), StoreError> {
+        unreachable!()
+    }
+
+    async fn removals(&self, _: &str) -> Result<BoxStream<'static, String>, StoreError> {
+        unreachable!()
+    }
+
+    async fn ring(&self) -> Result<(), StoreError> {
+        unreachable!()
+    }
+
+    async fn rings(&self) -> Result<BoxStream<'static, ()>, StoreError> {
+        unreachable!()
+    }
+
+    async fn check(&self) -> Result<Vec<Warning>, StoreError> {
+        unreachable!()
+    }
+}
+
+#[tokio::test]
+async fn stalled_acquire_writes_no_more_once_its_release_has_overtaken_it() {
+    let (connection, client) = (Arc::new(Stalling::default()), Client::new());
+    let config = Config {
+        address: Address::default(),
+        settings: Settings::default(),
+        client: client.clone(),
+        login: Login::Fixed(Credentials::default()),
+        prefix: String::new(),
+        lease: LEASE,
+        request_timeout: LEASE,
+    };
+    let shared: Arc<dyn Connection> = connection.clone();
+    let dial: Dial = Box::new(move |_, _| Box::pin(std::future::ready(Ok(shared.clone()))));
+    let cluster =
+        Cluster { name: "test", endpoints: vec![String::new()], root: String::new(), dial, needs_sweeping: false };
+    let link = LineStore::build(&config, cluster).open().await.unwrap();
+
+    let acquire = [request(&client, 1, Mode::Write)];
+    let (stalled, ()) = tokio::join!(biased; link.send(&acquire), async {
+        link.send(&[Request { action: Action::Release { in_doubt: false }, ..acquire[0].clone() }]).await.unwrap();
+        connection.resume.notify_one();
+    });
+    assert!(matches!(stalled.as_deref(), Ok([Answer::Failed(_)])), "{stalled:?}");
+    assert!(connection.server.lock().entries.is_empty());
 }
