@@ -18,6 +18,7 @@ macro_rules! line_cases {
             hundreds_of_the_longest_keys_go_in_one_call,
             list_goes_through_several_pages,
             short_min_hold_ends_on_time,
+            connect_that_goes_unanswered_is_tried_again_at_once,
             every_grant_lasts_its_whole_lease,
             waiters_for_hundreds_of_keys_are_woken_by_watches
         );
@@ -129,6 +130,13 @@ pub async fn waiters_for_hundreds_of_keys_are_woken_by_watches(t: &Test<'_>) {
         waiter.await.unwrap().unwrap() < ms(240)
     })
     .await;
+}
+
+pub async fn connect_that_goes_unanswered_is_tried_again_at_once(t: &Test<'_>) {
+    let proxy = t.proxy();
+    let trap = proxy.swallow_next(lock_tests::Flow::Requests, |_| true);
+    promptly(t.builder_via(proxy.address()).request_timeout(PATIENCE).connect()).await.unwrap();
+    assert!(trap.has_sprung());
 }
 
 fn patient(url: &str) -> Builder {

@@ -12,7 +12,8 @@ conformance!(start, processes, leases, links);
 line_cases!();
 
 fn start() -> Fixture {
-    let etcd = Etcd::start(1);
+    // A slow disk would cost the cases their short leases.
+    let etcd = Etcd::with(1, |_| vec!["--unsafe-no-fsync".into()]);
     Fixture::new(etcd.url()).address(etcd.nodes[0].address()).entries(move |prefix| {
         let count = async {
             let options = GetOptions::new().with_prefix().with_count_only();

@@ -13,8 +13,8 @@ use crate::{
 conformance!(start, processes, leases, links);
 line_cases!();
 
-/// One JVM for all the cases that leave it running.
-static SERVER: LazyLock<Ensemble> = LazyLock::new(|| ZooKeeper::start(1));
+/// One JVM for all the cases that leave it running. A slow disk would cost them their short leases.
+static SERVER: LazyLock<Ensemble> = LazyLock::new(|| ZooKeeper::with(1, "forceSync=no", ZooKeeper::SMALL_JVM));
 
 fn start() -> Fixture {
     let address = SERVER.nodes[0].address();

@@ -39,17 +39,17 @@ pub(super) struct Etcd {
     kv: KvClient,
     lease: LeaseClient,
     watches: Watches,
-    leases: Leases,
+    leases: Arc<Leases>,
     prefix: String,
 }
 
 impl Etcd {
-    pub async fn open(client: &Client, prefix: String) -> Result<Self, Error> {
+    pub async fn open(client: &Client, prefix: String, leases: Arc<Leases>) -> Result<Self, Error> {
         let etcd = Self {
             kv: client.kv_client().max_decoding_message_size(usize::MAX),
             lease: client.lease_client(),
             watches: Watches::new(client.watch_client().max_decoding_message_size(usize::MAX)),
-            leases: Leases::default(),
+            leases,
             prefix,
         };
         // A linearizable read, which needs a majority and the right to the prefix.
@@ -113,7 +113,9 @@ impl Connection for Etcd {
         transactions.extend((!operations.is_empty()).then_some(operations));
 
         let commit = |operations| async { self.kv.clone().txn(Txn::new().and_then(operations)).await };
-        let responses = try_join_all(transactions.into_iter().map(commit)).await.map_err(failure)?;
+        let responses = try_join_all(transactions.into_iter().map(commit)).await;
+        // The cause may be a lease that etcd no longer has.
+        let responses = responses.inspect_err(|_| self.leases.forget()).map_err(failure)?;
         let lines = responses.iter().flat_map(|response| response.op_responses()).filter_map(|result| match result {
             TxnOpResponse::Get(line) => Some(line.kvs().iter().filter_map(entry).collect()),
             _ => None,

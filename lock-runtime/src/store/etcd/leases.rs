@@ -23,6 +23,10 @@ const MIN_TTL: u64 = 2;
 pub(super) struct Leases(Mutex<BTreeMap<Instant, i64>>);
 
 impl Leases {
+    pub fn forget(&self) {
+        self.0.lock().clear();
+    }
+
     /// For each of `lives`, a lease that lasts that long from now, and not much longer.
     pub async fn covering(&self, client: &LeaseClient, lives: &[Duration]) -> Result<BTreeMap<Duration, i64>, Error> {
         let now = Instant::now();

@@ -12,7 +12,7 @@ use hyper_util::rt::TokioIo;
 use lock_core::StoreError;
 use tonic::{Code, transport::Endpoint};
 
-use self::connection::Etcd;
+use self::{connection::Etcd, leases::Leases};
 use super::{
     Credentials, Store,
     config::Config,
@@ -26,11 +26,14 @@ pub(super) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
         return Err(StoreError::setting("an etcd URL has no path; to keep locks under one, add `?prefix=/the/path/`"));
     }
     let (transport, prefix) = (Transport::take(config)?, config.prefix.clone());
+    let leases = Arc::new(Leases::default());
     let cluster = Cluster {
         name: "etcd",
         endpoints: config.address.endpoints(DEFAULT_PORT)?,
         root: String::new(),
-        dial: Box::new(move |endpoint, login| connect(transport.clone(), endpoint, login, prefix.clone()).boxed()),
+        dial: Box::new(move |endpoint, login| {
+            connect(transport.clone(), endpoint, login, prefix.clone(), leases.clone()).boxed()
+        }),
         needs_sweeping: false,
     };
     Ok(LineStore::build(config, cluster))
@@ -41,6 +44,7 @@ async fn connect(
     endpoint: String,
     credentials: Credentials,
     prefix: String,
+    leases: Arc<Leases>,
 ) -> Result<Arc<dyn Connection>, StoreError> {
     // The channel gets one socket. When that closes, the store picks a node and logs in again.
     let mut socket = Some(TokioIo::new(transport.connect(&endpoint, &["h2"]).await?));
@@ -55,7 +59,7 @@ async fn connect(
         (None, None) => {}
     }
     let client = Client::from_channel(Channel::Tonic(channel), Some(options)).await.map_err(failure)?;
-    Ok(Arc::new(Etcd::open(&client, prefix).await.map_err(failure)?))
+    Ok(Arc::new(Etcd::open(&client, prefix, leases).await.map_err(failure)?))
 }
 
 fn failure(error: Error) -> StoreError {

@@ -1,6 +1,7 @@
 //! Which node of a cluster to talk to.
 
 use std::{
+    collections::BTreeMap,
     ops::Deref,
     sync::{
         Arc,
@@ -98,26 +99,30 @@ impl Dialer {
         let credentials = credentials.map_err(|_| late("the credentials provider"))??;
         let first = self.next.load(Relaxed);
         let mut untried = (first..first + self.endpoints.len()).map(|index| index % self.endpoints.len());
+        // A try that is silent may only have lost its packets, so each node can have a second beside it.
+        let (mut again, mut is_silent) = (untried.clone(), false);
         let mut tries = FuturesUnordered::new();
-        let mut failures = Vec::new();
+        let mut failures = BTreeMap::new();
         loop {
-            tries.extend(untried.next().map(|index| {
+            tries.extend(untried.next().or_else(|| is_silent.then(|| again.next())?).map(|index| {
                 let dial = (self.dial)(self.endpoints[index].clone(), credentials.clone());
                 timeout(self.patience, dial).map(move |outcome| (index, outcome))
             }));
-            match timeout(HEAD_START, tries.next()).await {
+            let next = timeout(HEAD_START, tries.next()).await;
+            is_silent = next.is_err();
+            match next {
                 Ok(Some((index, outcome))) => match outcome.unwrap_or_else(|_| Err(late("it"))) {
                     Ok(connection) => {
                         self.next.store(index + 1, Relaxed);
                         return Ok(connection);
                     }
-                    Err(failure) => failures.push((&self.endpoints[index], failure)),
+                    Err(failure) => drop(failures.insert(&self.endpoints[index], failure)),
                 },
                 Ok(None) => break,
                 Err(_) => {}
             }
         }
-        let is_refused = failures.iter().any(|(_, failure)| failure.kind() == StoreErrorKind::Setting);
+        let is_refused = failures.values().any(|failure| failure.kind() == StoreErrorKind::Setting);
         let causes: Vec<_> = failures.iter().map(|(endpoint, failure)| format!("{endpoint}: {failure}")).collect();
         let kind = if is_refused { StoreErrorKind::Setting } else { StoreErrorKind::Unavailable };
         Err(StoreError::new(kind, causes.join("; ")))

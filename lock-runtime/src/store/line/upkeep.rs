@@ -58,7 +58,9 @@ impl LineStore {
         }
     }
 
-    /// Has every claim ask again when anything is revoked. Its watch also shows when the connection breaks.
+    /// Has every claim ask again when anything is revoked. A holder that misses it learns at its next renewal.
+    ///
+    /// The watch also shows when the connection breaks.
     pub(super) async fn hear_revocations(&self) {
         let mut current = self.nodes.current.subscribe();
         loop {
@@ -68,8 +70,6 @@ impl LineStore {
                     && let Ok(server) = attempt.outcome.await
                     && let Ok(mut rings) = server.rings().await
                 {
-                    // The first is for any that came before the watch began.
-                    self.push(&[Notice::All]);
                     while rings.next().await.is_some() {
                         self.push(&[Notice::All]);
                     }

@@ -87,6 +87,7 @@ mod tests {
         stranger.shutdown().await.unwrap();
 
         let (near, mut server) = tokio::io::duplex(64);
+        server.shutdown().await.unwrap();
         let refusal = forward(&listener, Uuid::new_v4(), near).await.unwrap_err();
         assert_eq!(refusal.kind(), io::ErrorKind::PermissionDenied);
         assert_eq!(server.read(&mut [0; 16]).await.unwrap(), 0);
