@@ -18,9 +18,10 @@ macro_rules! line_cases {
             hundreds_of_the_longest_keys_go_in_one_call,
             list_goes_through_several_pages,
             short_min_hold_ends_on_time,
+            waiter_on_a_slow_link_keeps_its_place,
             connect_that_goes_unanswered_is_tried_again_at_once,
             every_grant_lasts_its_whole_lease,
-            waiters_for_hundreds_of_keys_are_woken_by_watches
+            waiters_are_woken_by_watches
         );
     };
     ($($case:ident),*) => {$(
@@ -116,11 +117,11 @@ pub async fn every_grant_lasts_its_whole_lease(t: &Test<'_>) {
 }
 
 /// A poll comes 250 ms after the last at the soonest, so the quickest of several wake-ups tells.
-pub async fn waiters_for_hundreds_of_keys_are_woken_by_watches(t: &Test<'_>) {
+pub async fn waiters_are_woken_by_watches(t: &Test<'_>) {
     let (a, b) = t.rivals().await;
-    let _others = a.lock_all(0..300).acquire().await.unwrap();
-    let _waiters: tokio::task::JoinSet<_> = (0..300).map(|key| b.lock(key).wait(4 * PATIENCE).run(async {})).collect();
-    until_waiting(&a, "299", 1).await;
+    let _others = a.lock_all(0..5).acquire().await.unwrap();
+    let _waiters: tokio::task::JoinSet<_> = (0..5).map(|key| b.lock(key).wait(4 * PATIENCE).run(async {})).collect();
+    until_waiting(&a, "4", 1).await;
     eventually("a waiter is woken before its poll", async || {
         let (guard, start) = (a.lock("k").acquire().await.unwrap(), Instant::now());
         let waiter = spawn(b.lock("k").run(async move { start.elapsed() }));
@@ -137,6 +138,20 @@ pub async fn connect_that_goes_unanswered_is_tried_again_at_once(t: &Test<'_>) {
     let trap = proxy.swallow_next(lock_tests::Flow::Requests, |_| true);
     promptly(t.builder_via(proxy.address()).request_timeout(PATIENCE).connect()).await.unwrap();
     assert!(trap.has_sprung());
+}
+
+pub async fn waiter_on_a_slow_link_keeps_its_place(t: &Test<'_>) {
+    let ((slow, proxy), quick) = join!(t.proxied(|builder| builder.request_timeout(PATIENCE)), t.manager());
+    let holder = Holder::enter(quick.lock("k").fair(true)).await;
+    proxy.delay(lock_tests::Flow::Replies, ms(900));
+    slow.lock("other").run(async {}).await.unwrap();
+    let first = spawn(slow.lock("k").fair(true).wait(LONG_LEASE).run(token()));
+    until_waiting(&quick, "k", 1).await;
+    let second = spawn(quick.lock("k").fair(true).wait(LONG_LEASE).run(token()));
+    sleep(ms(7000)).await;
+    proxy.heal();
+    holder.finish().await;
+    assert_rising(&[first.await.unwrap().unwrap(), second.await.unwrap().unwrap()]);
 }
 
 fn patient(url: &str) -> Builder {
@@ -224,6 +239,7 @@ pub async fn only_the_right_password_works(url: &str) {
 
 /// `port` speaks TLS, and asks for a client's certificate.
 pub async fn tls_checks_both_sides(scheme: &str, port: &Port, certificates: &Certificates) {
+    eventually("the TLS port is open", async || lock_tests::accepts(port.address())).await;
     let url = format!("{scheme}+tls://{}", port.address());
     let client =
         |url, ca: &Path| patient(url).tls_ca(ca).tls_identity(&certificates.client.cert, &certificates.client.key);

@@ -14,10 +14,10 @@ use super::{
     LineStore,
     memory::{Line, Memory, Watch},
     nodes::Borrowed,
-    plan::{Ask, plan},
+    plan::{Ask, Round, plan},
     server::{Connection, Step},
 };
-use crate::store::{Action, Answer, Notice, Request};
+use crate::store::{Action, Answer, Notice, PLACE, Request};
 
 /// The most exchanges for one batch. A free key takes one, and a key in use two.
 pub(super) const MAX_EXCHANGES: usize = 16;
@@ -61,6 +61,20 @@ impl Drop for Batch<'_> {
 }
 
 impl Job<'_> {
+    /// Once there is none, wakes the waiters that the job has made room for.
+    fn next_step(&mut self, line: &mut Line, round: Round, notices: &mut Vec<Notice>) -> Option<Step> {
+        let unanswered = self.asks.iter().filter(|ask| ask.answer.is_none());
+        let asking: SmallVec<[_; 2]> = unanswered.map(|ask| ask.request.claim).collect();
+        let writes = plan(&mut line.entries, &mut self.asks, round);
+        if round.reads == 0 || !writes.is_empty() || self.asks.iter().any(|ask| ask.answer.is_none()) {
+            let known = line.present().map(|entry| entry.name.clone()).collect();
+            return Some(Step { key: self.key.clone(), known, writes });
+        }
+        // A claim that was queued on this very read would only ask in a loop.
+        notices.extend(line.next_up(round.client.id).filter(|claim| !asking.contains(claim)).map(Notice::Claim));
+        None
+    }
+
     /// An `Acquire` that a later request has overtaken must not write: it could undo that one's grant or
     /// release. Nor may it be granted, since the later one could undo that.
     fn fail_overtaken(&mut self, memory: &Memory, batch: u64) {
@@ -89,7 +103,9 @@ impl LineStore {
         }
 
         let server = self.nodes.borrow().await?;
+        let start = Instant::now();
         self.drive(&*server, &mut jobs, batch.number).await?;
+        self.memory.lock().note_latency(start.elapsed());
         for job in &mut jobs {
             job.fail_overtaken(&self.memory.lock(), batch.number);
             if job.asks.iter().any(|ask| matches!(ask.answer, Some(Answer::Queued { .. }))) {
@@ -115,11 +131,14 @@ impl LineStore {
                 let (mut memory, now) = (self.memory.lock(), Instant::now());
                 open.retain_mut(|job| {
                     job.fail_overtaken(&memory, batch);
+                    // A waiter asks again only after its answer, so on a slow server its place must last longer.
+                    let place = (3 * memory.latency).clamp(PLACE, 5 * PLACE);
+                    let round = Round { client: &self.client, reads, place, now };
                     let line = memory.lines.entry(job.key.clone()).or_default();
                     if let Some(entries) = lines.next() {
                         line.absorb(entries);
                     }
-                    let step = self.next_step(job, line, reads, &mut notices);
+                    let step = job.next_step(line, round, &mut notices);
                     is_sooner |= memory.schedule(&job.key, self.client.id, now);
                     step.map(|step| steps.push(step)).is_some()
                 });
@@ -134,20 +153,6 @@ impl LineStore {
             lines = server.exchange(&steps).await?.into_iter();
         }
         Ok(())
-    }
-
-    /// Once there is none, wakes the waiters that the job has made room for.
-    fn next_step(&self, job: &mut Job, line: &mut Line, reads: usize, notices: &mut Vec<Notice>) -> Option<Step> {
-        let unanswered = job.asks.iter().filter(|ask| ask.answer.is_none());
-        let asking: SmallVec<[_; 2]> = unanswered.map(|ask| ask.request.claim).collect();
-        let writes = plan(&mut line.entries, &mut job.asks, &self.client, reads, Instant::now());
-        if reads == 0 || !writes.is_empty() || job.asks.iter().any(|ask| ask.answer.is_none()) {
-            let known = line.present().map(|entry| entry.name.clone()).collect();
-            return Some(Step { key: job.key.clone(), known, writes });
-        }
-        // A claim that was queued on this very read would only ask in a loop.
-        notices.extend(line.next_up(self.client.id).filter(|claim| !asking.contains(claim)).map(Notice::Claim));
-        None
     }
 
     fn watch(&self, server: &Borrowed, key: &Arc<str>) {

@@ -87,11 +87,17 @@ pub(super) struct Memory {
     pub batches: u64,
     /// For each claim with a request under way, the number of the last batch that has one.
     pub latest: HashMap<ClaimId, u64>,
+    /// How long the slower of the recent batches took.
+    pub latency: Duration,
     /// When to tidy or forget each line.
     visits: BTreeSet<(Instant, Arc<str>)>,
 }
 
 impl Memory {
+    pub fn note_latency(&mut self, latency: Duration) {
+        self.latency = latency.max(self.latency * 3 / 4);
+    }
+
     /// Sets a line's next visit, or forgets it if it is empty. Returns whether that visit is the first of all.
     pub fn schedule(&mut self, key: &Arc<str>, client: Uuid, now: Instant) -> bool {
         let Some(line) = self.lines.get_mut(key) else { return false };

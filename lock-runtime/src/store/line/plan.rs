@@ -33,24 +33,32 @@ impl<'a> Ask<'a> {
     }
 }
 
+/// The circumstances of a plan.
+#[derive(Clone, Copy)]
+pub(super) struct Round<'a> {
+    pub client: &'a Client,
+    /// How often the line was read for these requests. At zero it is only remembered, and answers nothing.
+    pub reads: usize,
+    /// The life of a waiting entry.
+    pub place: Duration,
+    pub now: Instant,
+}
+
 /// Answers what can be answered, and returns the writes that bring the other requests nearer.
-///
-/// `reads` counts how often the line was read for these requests. At zero it is only remembered, and
-/// answers nothing.
-pub(super) fn plan(line: &mut [Entry], asks: &mut [Ask], client: &Client, reads: usize, now: Instant) -> Vec<Write> {
+pub(super) fn plan(line: &mut [Entry], asks: &mut [Ask], round: Round) -> Vec<Write> {
     let mut requests = HashMap::new();
     let mut open: Vec<_> = asks.iter_mut().filter(|ask| ask.answer.is_none()).collect();
     // The requests of one claim take turns.
     open.retain(|ask| std::ptr::eq(*requests.entry(ask.request.claim).or_insert(ask.request), ask.request));
 
-    let mut planner = Planner::new(line, &requests, client, reads, now);
+    let mut planner = Planner::new(line, &requests, round);
     for ask in open {
         let answer = match ask.request.action {
             Action::Acquire { .. } => planner.acquire(ask),
             Action::Renew { token, held_for, .. } => planner.renew(ask, token, held_for),
             Action::Release { in_doubt } => planner.release(ask, in_doubt),
         };
-        ask.answer = answer.filter(|_| reads > 0);
+        ask.answer = answer.filter(|_| round.reads > 0);
     }
 
     let mut writes = planner.writes;
@@ -93,19 +101,11 @@ struct Planner<'a> {
     /// The indexes that stay in use, or that this plan takes.
     taken: HashSet<u32>,
     writes: Vec<Write>,
-    client: &'a Client,
-    reads: usize,
-    now: Instant,
+    round: Round<'a>,
 }
 
 impl<'a> Planner<'a> {
-    fn new(
-        line: &'a mut [Entry],
-        requests: &HashMap<ClaimId, &Request>,
-        client: &'a Client,
-        reads: usize,
-        now: Instant,
-    ) -> Self {
+    fn new(line: &'a mut [Entry], requests: &HashMap<ClaimId, &Request>, round: Round<'a>) -> Self {
         let refused = line.iter().filter(|entry| !entry.takes_place()).map(|entry| entry.record.claim).collect();
         let mut planner = Self {
             standings: Vec::with_capacity(line.len()),
@@ -117,9 +117,7 @@ impl<'a> Planner<'a> {
             named: HashMap::new(),
             taken: HashSet::new(),
             writes: Vec::new(),
-            client,
-            reads,
-            now,
+            round,
         };
         let mut as_read = Front::default();
         for at in 0..planner.line.len() {
@@ -147,11 +145,11 @@ impl<'a> Planner<'a> {
             return true;
         }
         let Some(request) = request.filter(|_| entry.takes_place()) else {
-            return self.reads > 0 && entry.lapses_in(self.now).is_zero();
+            return self.round.reads > 0 && entry.lapses_in(self.round.now).is_zero();
         };
         !is_first
             || match request.action {
-                Action::Acquire { .. } => self.reads > 0 && self.conflict(record.mode).is_some(),
+                Action::Acquire { .. } => self.round.reads > 0 && self.conflict(record.mode).is_some(),
                 Action::Renew { .. } => false,
                 Action::Release { .. } => {
                     request.keep.is_zero() || record.revoked || record.state == State::Waiting || !in_front
@@ -202,8 +200,8 @@ impl<'a> Planner<'a> {
                 let tokens = self.line[at].tokens();
                 return Some(Answer::Granted(Grant { tokens, permit, valid_for: Some(request.lease) }));
             }
-            State::Waiting if is_written && (!standing.has_turn || self.reads > PERMIT_READS) => {
-                let lapse = self.line[..at].iter().map(|entry| entry.lapses_in(self.now)).min();
+            State::Waiting if is_written && (!standing.has_turn || self.round.reads > PERMIT_READS) => {
+                let lapse = self.line[..at].iter().map(|entry| entry.lapses_in(self.round.now)).min();
                 return Some(Answer::Queued { retry_after: lapse.filter(|lapse| *lapse < PLACE / 2) });
             }
             _ => {}
@@ -225,7 +223,7 @@ impl<'a> Planner<'a> {
             Mode::Permits(count) if has_turn => own_permit.or_else(|| {
                 let mut free = (0..count).filter(|permit| !self.taken.contains(permit));
                 // Rivals that all took the lowest would meet again.
-                if self.reads > 1 { free.choose(&mut rand::rng()) } else { free.next() }
+                if self.round.reads > 1 { free.choose(&mut rand::rng()) } else { free.next() }
             }),
             _ => None,
         };
@@ -233,7 +231,7 @@ impl<'a> Planner<'a> {
         if has_turn && (permit.is_some() || !matches!(request.mode, Mode::Permits(_))) {
             Record { permit, ..self.record(ask, State::Holding, request.lease.max(request.keep)) }
         } else {
-            self.record(ask, State::Waiting, PLACE)
+            self.record(ask, State::Waiting, self.round.place)
         }
     }
 
@@ -285,8 +283,8 @@ impl<'a> Planner<'a> {
             life,
             mode: request.mode,
             since: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-            host: self.client.host.clone(),
-            pid: self.client.pid,
+            host: self.round.client.host.clone(),
+            pid: self.round.client.pid,
             origin: request.origin.to_string(),
             ..Record::new(request.claim, request.lease)
         }

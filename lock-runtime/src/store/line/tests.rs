@@ -20,10 +20,10 @@ use super::{
     Cluster, Connection, Dial, Entry, LineStore, Step, Write,
     entry::describe,
     memory::Line,
-    plan::{Ask, plan},
+    plan::{Ask, Round, plan},
 };
 use crate::store::{
-    Action, Answer, ClaimId, Client, Credentials, Grant, Origin, Request, Warning,
+    Action, Answer, ClaimId, Client, Credentials, Grant, Origin, PLACE, Request, Warning,
     address::Address,
     config::{Config, Login, Settings},
 };
@@ -79,11 +79,15 @@ fn request(client: &Client, serial: u64, mode: Mode) -> Request {
     }
 }
 
+fn round(client: &Client, reads: usize, now: Instant) -> Round<'_> {
+    Round { client, reads, place: PLACE, now }
+}
+
 /// Carries a batch through with nothing in between, and counts its exchanges.
 fn send(server: &mut Server, client: &Client, batch: &[Request]) -> (Vec<Answer>, usize) {
     let (mut line, mut asks) = (Line::default(), batch.iter().map(Ask::new).collect::<Vec<_>>());
     for reads in 0..16 {
-        let writes = plan(&mut line.entries, &mut asks, client, reads, Instant::now());
+        let writes = plan(&mut line.entries, &mut asks, round(client, reads, Instant::now()));
         if writes.is_empty() && asks.iter().all(|ask| ask.answer.is_some()) {
             return (asks.into_iter().flat_map(|ask| ask.answer).collect(), reads);
         }
@@ -123,7 +127,7 @@ async fn stall(world: &Shared) {
 async fn call(world: &Shared, client: &Client, line: &mut Line, request: &Request) -> Option<Answer> {
     let mut asks = [Ask::new(request)];
     for reads in 0..16 {
-        let writes = plan(&mut line.entries, &mut asks, client, reads, world.borrow().now);
+        let writes = plan(&mut line.entries, &mut asks, round(client, reads, world.borrow().now));
         if writes.is_empty() && asks[0].answer.is_some() {
             break;
         }
@@ -254,7 +258,7 @@ fn claims_of_one_batch_get_their_own_tokens_and_permits() {
 fn create_that_comes_after_its_release_in_doubt_blocks_nobody() {
     let (mut server, client) = (Server::default(), Client::new());
     let acquire = request(&client, 1, Mode::Write);
-    let late = plan(&mut [], &mut [Ask::new(&acquire)], &client, 0, Instant::now());
+    let late = plan(&mut [], &mut [Ask::new(&acquire)], round(&client, 0, Instant::now()));
     send(&mut server, &client, &[Request { action: Action::Release { in_doubt: true }, ..acquire.clone() }]);
     server.write(late);
     let (answers, _) = send(&mut server, &client, &[request(&client, 2, Mode::Write), acquire]);

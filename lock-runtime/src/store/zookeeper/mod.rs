@@ -35,6 +35,7 @@ pub(super) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
         layout: Layout { root: root.clone(), prefix: config.prefix.clone() },
         client: config.client.id,
         session_timeout: config.lease.max(MIN_SESSION),
+        acl: Default::default(),
     });
     let cluster = Cluster {
         name: "zookeeper",

@@ -25,6 +25,8 @@ pub(super) struct Recipe {
     pub layout: Layout,
     pub client: Uuid,
     pub session_timeout: Duration,
+    /// The root's ACL, once the fixed nodes are known to be there.
+    pub acl: Mutex<Option<Vec<Acl>>>,
 }
 
 pub(super) struct Session {
@@ -66,9 +68,9 @@ impl Recipe {
         Ok(Arc::new(self.enter(zookeeper, access).await.map_err(failure)?))
     }
 
-    /// `access` is for the root, if that is missing.
-    async fn enter(&self, zookeeper: Client, access: Acls<'_>) -> Result<Session, Error> {
-        let layout = self.layout.clone();
+    /// Makes the fixed nodes, and returns the root's ACL. `access` is for the root, if that is missing.
+    async fn prepare(&self, zookeeper: &Client, access: Acls<'_>) -> Result<Vec<Acl>, Error> {
+        let layout = &self.layout;
         let (acl, _) = match zookeeper.get_acl(&layout.root).await {
             Err(Error::NoNode) => {
                 zookeeper.mkdir(&layout.root, &CreateMode::Persistent.with_acls(access)).await?;
@@ -86,8 +88,20 @@ impl Recipe {
                 Err(error) => return Err(error.into()),
             }
         }
+        Ok(acl)
+    }
+
+    async fn enter(&self, zookeeper: Client, access: Acls<'_>) -> Result<Session, Error> {
+        // It is put back only if it works, so that a root that was deleted is made again.
+        let known = self.acl.lock().take();
+        let acl = match known {
+            Some(acl) => acl,
+            None => self.prepare(&zookeeper, access).await?,
+        };
+        let layout = self.layout.clone();
         let presence = format!("{}/{}-{}", layout.clients(), self.client.simple(), zookeeper.session_id());
         let (stat, _) = zookeeper.create(&presence, &[], &CreateMode::Ephemeral.with_acls(Acls::new(&acl))).await?;
+        *self.acl.lock() = Some(acl.clone());
         Ok(Session { zookeeper, layout, acl, presence, clock: Mutex::new((stat.mtime, Instant::now())) })
     }
 }
