@@ -77,11 +77,11 @@ impl Job<'_> {
 
     /// An `Acquire` that a later request has overtaken must not write: it could undo that one's grant or
     /// release. Nor may it be granted, since the later one could undo that.
-    fn fail_overtaken(&mut self, memory: &Memory, batch: u64) {
+    fn stop_overtaken(&mut self, memory: &Memory, batch: u64) {
         for ask in &mut self.asks {
             let Request { action, claim, .. } = ask.request;
             if matches!(action, Action::Acquire { .. }) && memory.latest.get(claim) != Some(&batch) {
-                ask.answer = Some(Answer::Failed(StoreError::unavailable("a request stalled and was sent again")));
+                ask.answer = Some(Answer::Undecided { retry_after: PLACE / 4 });
             }
         }
     }
@@ -107,7 +107,7 @@ impl LineStore {
         self.drive(&*server, &mut jobs, batch.number).await?;
         self.memory.lock().note_latency(start.elapsed());
         for job in &mut jobs {
-            job.fail_overtaken(&self.memory.lock(), batch.number);
+            job.stop_overtaken(&self.memory.lock(), batch.number);
             if job.asks.iter().any(|ask| matches!(ask.answer, Some(Answer::Queued { .. }))) {
                 self.watch(&server, &job.key);
             }
@@ -130,7 +130,7 @@ impl LineStore {
             {
                 let (mut memory, now) = (self.memory.lock(), Instant::now());
                 open.retain_mut(|job| {
-                    job.fail_overtaken(&memory, batch);
+                    job.stop_overtaken(&memory, batch);
                     // A waiter asks again only after its answer, so on a slow server its place must last longer.
                     let place = (3 * memory.latency).clamp(PLACE, 5 * PLACE);
                     let round = Round { client: &self.client, reads, place, now };

@@ -4,6 +4,7 @@
 //! and go on reading the old form.
 
 use std::{
+    collections::HashSet,
     ops::Range,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
@@ -141,6 +142,11 @@ impl Entry {
         self.record.state != State::Refusal
     }
 
+    /// Whether a late request made it, given the line's [`refused`] claims.
+    pub fn is_void(&self, refused: &HashSet<ClaimId>) -> bool {
+        matches!(self.record.state, State::Waiting | State::Holding) && refused.contains(&self.record.claim)
+    }
+
     /// How long until anyone may remove it, unless it is written again.
     pub fn lapses_in(&self, now: Instant) -> Duration {
         if self.overdue { Duration::ZERO } else { self.record.life.saturating_sub(now - self.seen) }
@@ -199,6 +205,18 @@ pub(crate) fn sort(line: &mut [Entry]) {
     line.sort_unstable_by(|a, b| a.place().cmp(&b.place()));
 }
 
+/// The claims that were released in doubt.
+pub(crate) fn refused(line: &[Entry]) -> HashSet<ClaimId> {
+    line.iter().filter(|entry| !entry.takes_place()).map(|entry| entry.record.claim).collect()
+}
+
+/// Sorts a line, and leaves out what stands in nobody's way.
+pub(crate) fn keep_live(line: &mut Vec<Entry>) {
+    let refused = refused(line);
+    line.retain(|entry| entry.takes_place() && !entry.overdue && !entry.is_void(&refused));
+    sort(line);
+}
+
 /// The entries of a sorted line that hold its key.
 pub(crate) fn holders(line: &[Entry]) -> impl Iterator<Item = &Entry> {
     Front::of(line).filter(|entry| entry.record.state != State::Waiting)
@@ -206,8 +224,7 @@ pub(crate) fn holders(line: &[Entry]) -> impl Iterator<Item = &Entry> {
 
 /// What `inspect` shows of a line.
 pub(crate) fn describe(key: &str, mut line: Vec<Entry>) -> Option<LockInfo> {
-    line.retain(|entry| entry.takes_place() && !entry.overdue);
-    sort(&mut line);
+    keep_live(&mut line);
     let holders: Vec<_> = holders(&line).map(Entry::holder_info).collect();
     (!line.is_empty()).then(|| LockInfo { key: key.to_owned(), waiters: line.len() - holders.len(), holders })
 }

@@ -34,7 +34,7 @@ use parking_lot::Mutex;
 
 use self::{
     drive::{MAX_EXCHANGES, unsettled},
-    entry::{describe, holders, sort},
+    entry::{describe, holders, keep_live},
     memory::Memory,
     nodes::{Dialer, Nodes},
     server::MAX_WRITES,
@@ -149,8 +149,7 @@ impl Store for LineStore {
     async fn revoke(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
         let server = self.nodes.borrow().await?;
         let mut line = server.survey(&[Step::read(key.into())]).await?.concat();
-        line.retain(|entry| !entry.overdue);
-        sort(&mut line);
+        keep_live(&mut line);
         let is_meant = |entry: &&Entry| {
             !entry.record.claim.client.is_nil() && token.is_none_or(|token| entry.tokens().contains(&token))
         };

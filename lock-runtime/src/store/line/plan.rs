@@ -9,7 +9,7 @@ use lock_core::{Mode, StoreError};
 use rand::seq::IteratorRandom;
 
 use super::{
-    entry::{Entry, Front, Record, State},
+    entry::{Entry, Front, Record, State, refused},
     server::{MAX_WRITES, Write},
 };
 use crate::store::{Action, Answer, ClaimId, Client, Grant, PLACE, Request};
@@ -106,7 +106,7 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     fn new(line: &'a mut [Entry], requests: &HashMap<ClaimId, &Request>, round: Round<'a>) -> Self {
-        let refused = line.iter().filter(|entry| !entry.takes_place()).map(|entry| entry.record.claim).collect();
+        let refused = refused(line);
         let mut planner = Self {
             standings: Vec::with_capacity(line.len()),
             line,
@@ -141,7 +141,7 @@ impl<'a> Planner<'a> {
 
     fn must_go(&self, entry: &Entry, request: Option<&Request>, is_first: bool, in_front: bool) -> bool {
         let record = &entry.record;
-        if matches!(record.state, State::Waiting | State::Holding) && self.refused.contains(&record.claim) {
+        if entry.is_void(&self.refused) {
             return true;
         }
         let Some(request) = request.filter(|_| entry.takes_place()) else {

@@ -261,6 +261,7 @@ fn create_that_comes_after_its_release_in_doubt_blocks_nobody() {
     let late = plan(&mut [], &mut [Ask::new(&acquire)], round(&client, 0, Instant::now()));
     send(&mut server, &client, &[Request { action: Action::Release { in_doubt: true }, ..acquire.clone() }]);
     server.write(late);
+    assert_eq!(describe("k", server.read()), None);
     let (answers, _) = send(&mut server, &client, &[request(&client, 2, Mode::Write), acquire]);
     assert!(matches!(answers[..], [Answer::Granted(_), Answer::Gone]), "{answers:?}");
 }
@@ -340,6 +341,6 @@ async fn stalled_acquire_writes_no_more_once_its_release_has_overtaken_it() {
         link.send(&[Request { action: Action::Release { in_doubt: false }, ..acquire[0].clone() }]).await.unwrap();
         connection.resume.notify_one();
     });
-    assert!(matches!(stalled.as_deref(), Ok([Answer::Failed(_)])), "{stalled:?}");
+    assert!(matches!(stalled.as_deref(), Ok([Answer::Undecided { .. }])), "{stalled:?}");
     assert!(connection.server.lock().entries.is_empty());
 }
