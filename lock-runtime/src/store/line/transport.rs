@@ -7,7 +7,7 @@ use crate::store::config::Config;
 #[cfg(feature = "tls")]
 use crate::store::tls::Tls;
 
-#[cfg_attr(not(any(feature = "tls", feature = "etcd")), expect(dead_code))]
+#[cfg_attr(not(any(feature = "tls", feature = "etcd")), allow(dead_code))]
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}

@@ -87,9 +87,11 @@ impl LineStore {
         }
     }
 
+    /// Pauses after a failure, since what has lapsed is due again at once.
     async fn in_background(&self, work: impl Future<Output = Result<(), StoreError>>) {
         if let Ok(Err(cause)) = timeout(self.patience, work).await {
             tracing::debug!(%cause, "could not remove lapsed claims");
+            sleep(Duration::from_secs(1)).await;
         }
     }
 }

@@ -6,6 +6,7 @@
 
 use std::{io, net::Ipv4Addr};
 
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use lock_core::StoreError;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, copy_bidirectional},
@@ -57,22 +58,29 @@ async fn forward(
     secret: Uuid,
     mut server: impl AsyncRead + AsyncWrite + Unpin,
 ) -> io::Result<()> {
-    let (mut client, _) = listener.accept().await?;
+    let mut greetings = FuturesUnordered::new();
+    let (mut client, greeting) = loop {
+        tokio::select! {
+            accepted = listener.accept() => greetings.push(greeting(accepted?.0, secret)),
+            Some(greeted) = greetings.next() => if let Ok(greeted) = greeted { break greeted },
+        }
+    };
+    drop(greetings);
     client.set_nodelay(true)?;
-    server.write_all(&greeting(&mut client, secret).await?).await?;
+    server.write_all(&greeting).await?;
     server.flush().await?;
     copy_bidirectional(&mut client, &mut server).await.map(drop)
 }
 
 /// Reads until `secret` has come, and returns all that was read.
-async fn greeting(client: &mut TcpStream, secret: Uuid) -> io::Result<Vec<u8>> {
+async fn greeting(mut client: TcpStream, secret: Uuid) -> io::Result<(TcpStream, Vec<u8>)> {
     let mut greeting = Vec::with_capacity(512);
     while !greeting.windows(size_of::<Uuid>()).any(|window| window == secret.as_bytes()) {
         if greeting.len() > MAX_GREETING_BYTES || client.read_buf(&mut greeting).await? == 0 {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
     }
-    Ok(greeting)
+    Ok((client, greeting))
 }
 
 #[cfg(test)]
@@ -80,16 +88,19 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn nothing_reaches_the_server_without_the_secret() {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
-        let mut stranger = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        stranger.write_all(Uuid::new_v4().as_bytes()).await.unwrap();
-        stranger.shutdown().await.unwrap();
-
-        let (near, mut server) = tokio::io::duplex(64);
-        server.shutdown().await.unwrap();
-        let refusal = forward(&listener, Uuid::new_v4(), near).await.unwrap_err();
-        assert_eq!(refusal.kind(), io::ErrorKind::PermissionDenied);
-        assert_eq!(server.read(&mut [0; 16]).await.unwrap(), 0);
+    async fn only_the_connection_with_the_secret_reaches_the_server() {
+        let (listener, secret) = (TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap(), Uuid::new_v4());
+        let mut clients = Vec::new();
+        for greeting in [&[][..], Uuid::new_v4().as_bytes(), secret.as_bytes()] {
+            let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+            client.write_all(greeting).await.unwrap();
+            clients.push(client);
+        }
+        let ((near, mut server), mut first) = (tokio::io::duplex(64), [0; 16]);
+        tokio::select! {
+            end = forward(&listener, secret, near) => panic!("{end:?}"),
+            () = tokio::time::sleep(std::time::Duration::from_secs(30)) => panic!("nothing was forwarded"),
+            _ = server.read_exact(&mut first) => assert_eq!(&first, secret.as_bytes()),
+        }
     }
 }
