@@ -30,6 +30,11 @@ impl Scene<Sentinel> {
     /// Waits for one primary with two replicas, and returns it.
     fn regroup(&mut self) -> usize {
         let Sentinel { nodes, sentinels, .. } = &self.servers;
+        // A Sentinel has each node save its settings at a failover, so a restart brings a fault's back.
+        for node in nodes {
+            node.rejoin();
+            node.query::<()>(&["CONFIG", "SET", "replica-priority", "100"]);
+        }
         settle("the Sentinels agree on a primary with two replicas", || {
             let port =
                 opinion(&sentinels[0]).filter(|port| sentinels.iter().all(|it| opinion(it).as_ref() == Some(port)))?;
@@ -72,13 +77,9 @@ pub fn sentinel() -> Deployment<Sentinel> {
             let old = scene.regroup();
             scene.replicas(old).take(1).for_each(Redis::leave_primary);
             // The other is not eligible.
-            let prioritise = |scene: &Scene<Sentinel>, priority| {
-                scene.servers.nodes[(old + 2) % 3].query::<()>(&["CONFIG", "SET", "replica-priority", priority]);
-            };
-            prioritise(scene, "0");
+            scene.servers.nodes[(old + 2) % 3].query::<()>(&["CONFIG", "SET", "replica-priority", "0"]);
             scene.linger();
             scene.replace_dead_primary(old);
-            prioritise(scene, "100");
         }),
         Fault::losing_data("pause the primary until it is replaced", |scene| {
             let old = scene.regroup();
