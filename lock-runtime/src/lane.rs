@@ -46,7 +46,7 @@ struct Route {
     link: LazyLink,
     /// Oldest first. Some may be on links that have been given up.
     flights: Vec<Flight>,
-    /// How long the last answer took.
+    /// How long the last answer took, or more if links have stalled since.
     latency: Duration,
     pace: Pace,
 }
@@ -177,6 +177,8 @@ impl Route {
             if table.now < stalled_at {
                 wake_at = wake_at.min(stalled_at);
             } else if table.backlog().1 {
+                // Each new link gets twice as long, or a store that is only overloaded would be flooded with them.
+                self.latency = (self.latency * 2).max(STALL / 2).min(backend.request_timeout / 8).max(self.latency);
                 self.link = LazyLink::default();
             } else {
                 wake_at = wake_at.min(table.now + STALL / 4);
