@@ -58,6 +58,13 @@ impl Client {
         Self { locks, links }
     }
 
+    /// Opens the connections, and leaves nothing on its way.
+    async fn warm_up(&self) {
+        self.locks.lock("warm").run(async {}).await.unwrap();
+        assert_unused(&self.locks, "warm").await;
+        join_all(self.links.iter().map(until_quiet)).await;
+    }
+
     /// One that only ever reaches these servers.
     async fn reaching(servers: &[Redis], reached: &[usize]) -> Self {
         let client = Self::start(servers, |it| it).await;
@@ -131,7 +138,7 @@ async fn three_way_split_has_one_winner_even_if_nobody_waits() {
         let key = format!("k{round}");
         // Each gets the vote of one server before the others hear of it.
         for (index, client) in clients.iter().enumerate() {
-            client.locks.lock("warm").run(async {}).await.unwrap();
+            client.warm_up().await;
             [1, 2].iter().for_each(|other| client.links[(index + other) % 3].silence());
         }
         let calls: Vec<_> = clients.iter().map(|client| spawn(client.locks.lock(&key).wait(ONCE).acquire())).collect();
@@ -153,7 +160,7 @@ async fn waiters_enter_by_age_though_the_servers_heard_of_them_in_other_orders()
     let claims = |server: &Redis| server.query::<usize>(&["HLEN", "lock:k"]);
     let mut calls = Vec::new();
     for (index, client) in clients[..3].iter().enumerate() {
-        client.locks.lock("warm").run(async {}).await.unwrap();
+        client.warm_up().await;
         [1, 2].iter().for_each(|other| client.links[(index + other) % 3].silence());
         calls.push(spawn(client.locks.lock("k").run(token())));
         eventually("one server has it in line", async || claims(&servers[index]) > 1).await;
@@ -169,6 +176,8 @@ async fn waiters_enter_by_age_though_the_servers_heard_of_them_in_other_orders()
 async fn token_from_one_server_is_known_to_the_next_majority() {
     let servers = start(3);
     let (first, second) = (Client::reaching(&servers, &[0, 1]).await, Client::reaching(&servers, &[1, 2]).await);
+    // The client must learn of the jump from a vote, and not when it connects.
+    first.warm_up().await;
     // This is as if its clock had once been an hour ahead.
     let hour_ahead = std::time::UNIX_EPOCH.elapsed().unwrap().as_micros() as u64 + 3_600_000_000;
     crate::redis::set_sequence(&servers[0], hour_ahead);
@@ -207,6 +216,26 @@ async fn server_that_restarts_empty_makes_no_second_majority() {
     servers[1].restart();
     assert_matches!(second.locks.lock("k").wait(ms(3000)).run(never_runs()).await, Err(LockError::Unavailable { .. }));
     assert_matches!(second.locks.health().await.state, HealthState::Quiet { .. });
+    holder.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn newcomer_tells_an_empty_restart_from_the_other_servers() {
+    let mut servers = start(3);
+    let first = Client::start(&servers, |it| it).await;
+    // All three have granted something, and then only two have the lock.
+    let warm = first.locks.lock("warm").acquire().await.unwrap();
+    until_held_on(&servers, "warm").await;
+    warm.release().await;
+    first.links[2].cut();
+    let holder = Holder::enter(first.locks.lock("k")).await;
+    first.links[1].cut();
+    sleep(ms(100)).await;
+    servers[1].restart();
+
+    let newcomer = patient(&url(&servers)).connect().await.unwrap();
+    assert!(newcomer.lock("k").wait(ms(2000)).run(never_runs()).await.is_err());
+    assert_enters(newcomer.lock("other")).await;
     holder.finish().await;
 }
 

@@ -4,28 +4,64 @@ use std::{sync::atomic::Ordering::Relaxed, time::Instant};
 
 use lock_core::StoreError;
 
-use super::{RedisStore, operator};
+use super::{
+    RedisStore,
+    bytes::millis,
+    mark::{Cause, Mark},
+    operator,
+    review::{FIRST_QUIET, Reading},
+    shared::Shared,
+};
 use crate::store::LockInfo;
 
 /// The server as of its last review.
 #[derive(Clone, Copy)]
 pub(super) struct Sighting {
-    pub at: Instant,
+    at: Instant,
     /// Its time then, in milliseconds.
-    pub time: u64,
-    /// Its short `run_id`, or zero.
-    pub run: u64,
+    time: u64,
+    mark: Mark,
+    /// Whether it had granted anything when this client first saw it.
+    was_in_use: bool,
+}
+
+impl Sighting {
+    pub fn record(shared: &Shared, reading: &Reading, mark: &Mark) {
+        let mut last = shared.sighting.lock();
+        let has_moved = reading.sequence.is_some_and(|sequence| sequence as u64 > (mark.since + 1) * 1000);
+        let was_in_use = last.map_or(has_moved, |last| last.was_in_use);
+        *last = Some(Self { at: Instant::now(), time: reading.now, mark: *mark, was_in_use });
+    }
+
+    /// How long ago the mark was begun, in milliseconds.
+    fn age(&self) -> u64 {
+        (self.time + millis(self.at.elapsed())).saturating_sub(self.mark.since)
+    }
 }
 
 impl RedisStore {
+    fn sighting(&self) -> Option<Sighting> {
+        *self.shared.sighting.lock()
+    }
+
     /// About the server's time, in microseconds.
     pub fn clock(&self) -> Option<i64> {
-        self.shared.sighting.lock().map(|seen| seen.time as i64 * 1000 + seen.at.elapsed().as_micros() as i64)
+        self.sighting().map(|seen| seen.time as i64 * 1000 + seen.at.elapsed().as_micros() as i64)
+    }
+
+    /// Whether this server passes for new, though `elder` shows that locks were taken before it began, and
+    /// their leases may still run. A client that never saw it with data has no other sign of an empty restart.
+    pub fn may_have_lost_what(&self, elder: &Self) -> bool {
+        self.sighting().zip(elder.sighting()).is_some_and(|(own, elder)| {
+            let came_before = elder.mark.cause != Cause::First || elder.age() > own.age() + FIRST_QUIET;
+            let is_suspect = own.mark.cause == Cause::First && elder.was_in_use && came_before;
+            self.shared.quiet_period && is_suspect && own.age() < elder.mark.longest()
+        })
     }
 
     /// What tells this server's process from all others, if it says.
     pub fn run_id(&self) -> Option<u64> {
-        self.shared.sighting.lock().map(|seen| seen.run).filter(|run| *run != 0)
+        self.sighting().map(|seen| seen.mark.run).filter(|run| *run != 0)
     }
 
     /// The highest sequence that the server has shown.

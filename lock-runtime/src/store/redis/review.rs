@@ -10,7 +10,7 @@ use super::{
 };
 
 /// How long survivors have to speak. Those that hold a lock look at the mark several times in it.
-const FIRST_QUIET: u64 = 900;
+pub(super) const FIRST_QUIET: u64 = 900;
 /// For how long after a promotion the old primary may still be vouched for, until the news has spread.
 const FAILOVER_MARGIN: u64 = 2000;
 /// The longest lease that there can be.

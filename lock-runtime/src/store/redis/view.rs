@@ -112,7 +112,7 @@ impl View {
                 }
             }
             shared.saw(reading.sequence.unwrap_or(0));
-            *shared.sighting.lock() = Some(Sighting { at: Instant::now(), time: reading.now, run: mark.run });
+            Sighting::record(shared, &reading, &mark);
             let flushes = reading.info.as_ref().map_or(0, |info| info.flushes);
             let before = shared.memory.lock().insert(mark.node, Memory { mark, seat, flushes });
             if before.is_some_and(|before| before.mark.gate != mark.gate) {

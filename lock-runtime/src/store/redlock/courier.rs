@@ -106,8 +106,12 @@ impl Courier {
     }
 
     fn hand_in(&self, answers: impl Iterator<Item = ((Request, u32), Answer)>, sent: Instant) {
+        let doubt = self.store.doubt(self.server);
         let mut ballots = self.store.ballots.lock();
-        for ((request, round), answer) in answers {
+        for ((request, round), mut answer) in answers {
+            if let (Answer::Granted(_), Some(doubt)) = (&answer, &doubt) {
+                answer = Answer::Failed(doubt.clone());
+            }
             let serial = parent(request.claim).serial;
             let Some(ballot) = ballots.get_mut(&serial) else { continue };
             ballot.hear(self.server, &Letter { request, round }, sent, answer);

@@ -111,6 +111,17 @@ impl Redlock {
         }
     }
 
+    /// Why a server's votes cannot count yet, though it gives them.
+    fn doubt(&self, server: usize) -> Option<StoreError> {
+        let Member { endpoint, store } = &self.members[server];
+        self.members.iter().any(|other| store.may_have_lost_what(&other.store)).then(|| {
+            StoreError::unavailable(format!(
+                "Redis at {endpoint} is emptier than the other servers, so locks may be lost and their leases \
+                 must run out first; `quiet_period=off` accepts the risk"
+            ))
+        })
+    }
+
     /// How long an operator's request waits for the other servers, once a majority has answered.
     fn grace(&self) -> Duration {
         self.request_timeout / 10

@@ -70,6 +70,7 @@ impl Redlock {
                 None => warnings.push(lacking(&member.silence(self.grace()), "bring it back")),
                 Some(Err(cause)) => warnings.push(lacking(cause, "bring it back")),
                 Some(Ok(health)) => {
+                    warnings.extend(self.doubt(server).map(|doubt| lacking(&doubt, "wait")));
                     let new: Vec<_> = health.warnings.iter().filter(|it| !warnings.contains(it)).cloned().collect();
                     warnings.extend(new);
                     if let HealthState::Quiet { until, cause } = &health.state {

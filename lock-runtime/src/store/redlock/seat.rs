@@ -62,6 +62,8 @@ pub(super) struct Seat {
     unanswered: u32,
     /// If the name before is yet to be released: whether in doubt.
     retired: Option<bool>,
+    /// Whether a release is unanswered, so that the next is a repeat.
+    releasing: bool,
     pub vote: Option<Vote>,
     /// Whether the server has pushed that it is this claim's turn, since it was last asked.
     pub offered: bool,
@@ -91,9 +93,11 @@ impl Seat {
 
     /// Writes `action`, on the terms of `request`.
     pub fn write(&mut self, request: &Request, action: Action, round: u32, out: &mut Vec<Letter>) {
+        let repeat = self.releasing;
+        self.releasing = self.retired.is_some() || self.known && matches!(action, Action::Release { .. });
         let mut write = |epoch, action, keep| {
             let claim = Self::name(request.claim, epoch);
-            out.push(Letter { request: Request { action, claim, keep, ..request.clone() }, round });
+            out.push(Letter { request: Request { action, claim, keep, repeat, ..request.clone() }, round });
         };
         if let Some(in_doubt) = self.retired {
             write(self.epoch - 1, Action::Release { in_doubt }, Duration::ZERO);
@@ -113,7 +117,7 @@ impl Seat {
         let is_named = |epoch| request.claim == Self::name(parent(request.claim), epoch);
         let (is_present, is_retired) = (is_named(self.epoch), is_named(self.epoch.wrapping_sub(1)));
         if matches!(answer, Answer::Released) && is_retired {
-            self.retired = None;
+            (self.retired, self.releasing) = (None, false);
         }
         if !is_present {
             return false;

@@ -107,6 +107,7 @@ local function renew(lock, position, field, body)
   end
   local claim = restate(lock, field, HELD, terms)
   claim.sequence, claim.permit, claim.since = order, permit, now - held_for
+  -- Redlock renews with a sequence that another server drew, and this one must not go below it again.
   top = top and math.max(top, order)
 end
 

@@ -83,6 +83,13 @@ pub fn redlock() -> Deployment<Vec<Redis>> {
             scene.restart_from_snapshot(node);
         }),
         Fault::of_servers("leave each worker another majority", |scene| split(scene, Proxy::silence)),
+        Fault::of_servers("put one server's tokens ahead, and split the workers", |scene| {
+            // As a clock would that is a second fast. The key beside the mark has the last sequence.
+            let node = some(scene, 1)[0];
+            let leap = "for _, gate in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('INCRBY', gate, 1000000) end";
+            scene.servers[node].query::<()>(&["EVAL", leap, "0", "lock:\u{FFFF}lock:mark:*"]);
+            split(scene, Proxy::cut);
+        }),
         Fault::of_servers("delay each worker's links to another minority", |scene| {
             split(scene, |link| link.delay(Flow::Requests, Duration::from_millis(60)));
         }),
