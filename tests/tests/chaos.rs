@@ -19,3 +19,8 @@ fn finds_a_second_holder(deployment: &str, fault: &str, settings: &str) {
 fn without_the_quiet_period_a_flush_makes_a_second_holder() {
     finds_a_second_holder("redis", "flush", "quiet_period=off");
 }
+
+#[test]
+fn without_replica_confirmation_a_deposed_primary_makes_a_second_holder() {
+    finds_a_second_holder("replicated", "depose", "replica_ack=off");
+}
