@@ -120,6 +120,10 @@ impl Seat {
             (self.retired, self.releasing) = (None, false);
         }
         if !is_present {
+            // The name was given up while this was on its way. Its round gets no other answer from this server.
+            if *round > self.heard && !matches!(request.action, Action::Release { .. }) {
+                (self.heard, self.word) = (*round, Word::Gone);
+            }
             return false;
         }
         if !matches!(request.action, Action::Release { .. }) {

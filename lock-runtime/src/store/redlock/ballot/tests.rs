@@ -149,3 +149,16 @@ fn release_is_in_doubt_only_where_a_request_is_unanswered() {
     let actions = [0, 2].map(|server| claim.write(server)[0].request.action);
     assert_eq!(actions, [false, true].map(|in_doubt| Action::Release { in_doubt }));
 }
+
+#[test]
+fn round_ends_though_its_answer_comes_under_a_name_that_was_given_up() {
+    let mut claim = Claim::new();
+    claim.answer(0, granted(7));
+    claim.ask(ACQUIRE);
+    let late = claim.write(0).remove(0);
+    claim.since = 1;
+    assert!(claim.answer(1, QUEUED).is_some());
+    claim.ask(ACQUIRE);
+    claim.since = 2;
+    assert!(matches!(claim.hear(0, &late, granted(7)), Some(Answer::Undecided { .. })));
+}
