@@ -47,6 +47,8 @@ pub(super) enum Verdict {
     /// A new round has begun, and has to be sent.
     Again,
     Final(Answer),
+    /// Final, and a round that only gives votes back has to be sent.
+    Withdrawn(Answer),
 }
 
 pub(super) struct Ballot {
@@ -66,6 +68,8 @@ pub(super) struct Ballot {
     split: bool,
     tries: u32,
     broken_seals: u32,
+    /// The last round that only gives votes back.
+    withdrawal: u32,
     revoked: bool,
 }
 
@@ -84,6 +88,7 @@ impl Ballot {
             split: false,
             tries: 0,
             broken_seals: 0,
+            withdrawal: 0,
             revoked: false,
         }
     }
@@ -111,6 +116,9 @@ impl Ballot {
         let seat = &mut self.seats[server];
         if std::mem::replace(&mut seat.written, self.round) == self.round {
             return;
+        }
+        if self.withdrawal == self.round {
+            return seat.write_retired(&self.request, self.round, out);
         }
         // A server that has just lost its data believes any renewal, so one must not be sent for a lapsed vote.
         if self.stage != Stage::Released && seat.vote.is_some_and(|vote| vote.until <= now) {
@@ -197,7 +205,7 @@ impl Ballot {
             self.beaten = true;
             self.fail(since)
         } else if self.words(since).count() - failed >= quorum {
-            self.lose(since)
+            Verdict::Final(self.lose(since))
         } else {
             Verdict::Open
         }
@@ -228,10 +236,14 @@ impl Ballot {
         } else if self.stage == Stage::Won(seal) {
             Verdict::Final(Answer::Gone)
         } else {
-            let verdict = self.lose(since);
+            // The votes go back now, and not with the next ask: claims that each kept a different permit on
+            // each server while they paused would block one another for ever.
+            let answer = self.lose(since);
             (self.stage, self.broken_seals) = (Stage::Voting, self.broken_seals + 1);
-            self.give_votes_back();
-            verdict
+            self.round += 1;
+            self.withdrawal = self.round;
+            self.seats.iter_mut().for_each(|seat| seat.withdraw(self.round));
+            Verdict::Withdrawn(answer)
         }
     }
 
@@ -241,16 +253,16 @@ impl Ballot {
     }
 
     /// If all the claims of a split gave up at once, none would get the free key. So each goes on for a while.
-    fn lose(&mut self, since: u32) -> Verdict {
+    fn lose(&mut self, since: u32) -> Answer {
         let has_vote = self.seats.iter().any(|seat| seat.vote.is_some() || matches!(seat.word, Word::Gone));
         let unheard = self.seats.iter().any(|seat| seat.heard == 0);
         let pause = Duration::from_millis(1 << self.tries.min(9));
         (self.beaten, self.split, self.tries) = (true, self.split || has_vote, self.tries.saturating_add(1));
         if self.split && self.tries <= SPLIT_TRIES || unheard && self.tries <= UNHEARD_TRIES {
-            return Verdict::Final(Answer::Undecided { retry_after: pause });
+            return Answer::Undecided { retry_after: pause };
         }
         let advice = self.words(since).filter_map(|word| if let Word::Queued(wait) = word { *wait } else { None });
-        Verdict::Final(Answer::Queued { retry_after: advice.chain(has_vote.then_some(pause)).min() })
+        Answer::Queued { retry_after: advice.chain(has_vote.then_some(pause)).min() }
     }
 
     /// A new vote counts too: nobody else can have had a majority while the last term lasts.

@@ -113,6 +113,10 @@ impl Link for Couriers {
                     *answer = match (ballots.get_mut(&serial), request.action) {
                         (Some(ballot), action) => match ballot.verdict(action, *since) {
                             Verdict::Final(answer) => Some(answer),
+                            Verdict::Withdrawn(answer) => {
+                                rounds.push((serial, ballot.round));
+                                Some(answer)
+                            }
                             Verdict::Open => None,
                             Verdict::Again => {
                                 rounds.push((serial, ballot.round));

@@ -82,6 +82,14 @@ impl Seat {
             Self { epoch: self.epoch + 1, retired, word, heard: self.heard, written: self.written, ..Self::default() };
     }
 
+    /// Gives up whatever the server may know, as its answer to all rounds up to this one.
+    pub fn withdraw(&mut self, round: u32) {
+        if self.known {
+            self.retire();
+        }
+        (self.heard, self.word) = (round, Word::Gone);
+    }
+
     /// Whether the server has nothing left to release.
     pub fn is_vacant(&self) -> bool {
         !self.known && self.retired.is_none()
@@ -91,24 +99,27 @@ impl Seat {
         ClaimId { serial: claim.serial << EPOCH_BITS | epoch & ((1 << EPOCH_BITS) - 1), ..claim }
     }
 
-    /// Writes `action`, on the terms of `request`.
-    pub fn write(&mut self, request: &Request, action: Action, round: u32, out: &mut Vec<Letter>) {
-        let repeat = self.releasing;
-        self.releasing = self.retired.is_some() || self.known && matches!(action, Action::Release { .. });
-        let mut write = |epoch, action, keep| {
-            let claim = Self::name(request.claim, epoch);
-            out.push(Letter { request: Request { action, claim, keep, repeat, ..request.clone() }, round });
-        };
+    /// Writes the release of the name before, if that is still due.
+    pub fn write_retired(&self, request: &Request, round: u32, out: &mut Vec<Letter>) {
         if let Some(in_doubt) = self.retired {
-            write(self.epoch - 1, Action::Release { in_doubt }, Duration::ZERO);
+            let (action, claim) = (Action::Release { in_doubt }, Self::name(request.claim, self.epoch - 1));
+            out.push(Letter { request: Request { action, claim, keep: Duration::ZERO, ..request.clone() }, round });
         }
+    }
+
+    /// Writes `action`, on the terms of `request`.
+    pub fn write(&mut self, request: &Request, mut action: Action, round: u32, out: &mut Vec<Letter>) {
+        self.write_retired(request, round, out);
         if !matches!(action, Action::Release { .. }) {
             (self.known, self.offered) = (true, false);
             self.unanswered += 1;
-            write(self.epoch, action, request.keep);
         } else if self.known {
-            write(self.epoch, Action::Release { in_doubt: self.unanswered > 0 }, request.keep);
+            action = Action::Release { in_doubt: self.unanswered > 0 };
+        } else {
+            return;
         }
+        let claim = Self::name(request.claim, self.epoch);
+        out.push(Letter { request: Request { action, claim, ..request.clone() }, round });
     }
 
     /// Takes the answer to a letter that left at `sent`. Returns whether it says that a vote was revoked.

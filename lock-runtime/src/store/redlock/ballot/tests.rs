@@ -66,7 +66,7 @@ impl Claim {
     fn hear(&mut self, server: usize, letter: &Letter, answer: Answer) -> Option<Answer> {
         self.ballot.hear(server, letter, self.now, answer);
         match self.ballot.verdict(self.ballot.request.action, self.since) {
-            Verdict::Final(answer) => Some(answer),
+            Verdict::Final(answer) | Verdict::Withdrawn(answer) => Some(answer),
             _ => None,
         }
     }
@@ -161,4 +161,16 @@ fn round_ends_though_its_answer_comes_under_a_name_that_was_given_up() {
     claim.ask(ACQUIRE);
     claim.since = 2;
     assert!(matches!(claim.hear(0, &late, granted(7)), Some(Answer::Undecided { .. })));
+}
+
+#[test]
+fn broken_seal_gives_its_votes_back_before_it_pauses() {
+    let mut claim = Claim::new();
+    claim.answer(0, granted(7));
+    assert!(claim.answer(1, granted(8)).is_none());
+    assert!(matches!(claim.answer(0, Answer::Gone), Some(Answer::Undecided { .. })));
+    for server in [0, 1] {
+        let actions: Vec<_> = claim.write(server).iter().map(|letter| letter.request.action).collect();
+        assert_eq!(actions, [Action::Release { in_doubt: false }]);
+    }
 }
