@@ -45,6 +45,11 @@ fn patient(url: &str) -> Builder {
     LockManager::builder(url).wait(PATIENCE).lease(LONG_LEASE).request_timeout(PATIENCE)
 }
 
+/// For tests that need every server at once: one that is first reached a second late would not count for a lease.
+fn trusting(builder: Builder) -> Builder {
+    builder.quiet_period(false)
+}
+
 /// A manager that reaches each server through a proxy of its own.
 struct Client {
     locks: LockManager,
@@ -133,7 +138,7 @@ async fn holder_takes_the_servers_that_come_back_and_so_outlives_the_next_minori
 #[tokio::test(flavor = "multi_thread")]
 async fn three_way_split_has_one_winner_even_if_nobody_waits() {
     let servers = start(3);
-    let clients = join_all((0..3).map(|_| Client::start(&servers, |it| it))).await;
+    let clients = join_all((0..3).map(|_| Client::start(&servers, trusting))).await;
     for round in 0..5 {
         let key = format!("k{round}");
         // Each gets the vote of one server before the others hear of it.
@@ -154,7 +159,7 @@ async fn three_way_split_has_one_winner_even_if_nobody_waits() {
 #[tokio::test(flavor = "multi_thread")]
 async fn waiters_enter_by_age_though_the_servers_heard_of_them_in_other_orders() {
     let servers = start(3);
-    let clients = join_all((0..4).map(|_| Client::start(&servers, |it| it))).await;
+    let clients = join_all((0..4).map(|_| Client::start(&servers, trusting))).await;
     let holder = Holder::enter(clients[3].locks.lock("k")).await;
     until_held_on(&servers, "k").await;
     let claims = |server: &Redis| server.query::<usize>(&["HLEN", "lock:k"]);
