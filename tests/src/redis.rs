@@ -63,7 +63,9 @@ impl Redis {
     /// Runs one command, such as `["PTTL", "lock:a"]`, on a new connection.
     #[track_caller]
     pub fn query<T: FromRedisValue>(&self, words: &[&str]) -> T {
-        match redis::Cmd::new().arg(words).query(&mut self.connection()) {
+        let ask = || redis::Cmd::new().arg(words).query(&mut self.connection());
+        // A Sentinel closes a node's connections when it changes its role.
+        match ask().or_else(|cause| if cause.is_connection_dropped() { ask() } else { Err(cause) }) {
             Ok(reply) => reply,
             Err(cause) => panic!("{words:?} failed: {cause}"),
         }
