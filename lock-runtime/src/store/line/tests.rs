@@ -344,3 +344,12 @@ async fn stalled_acquire_writes_no_more_once_its_release_has_overtaken_it() {
     assert!(matches!(stalled.as_deref(), Ok([Answer::Undecided { .. }])), "{stalled:?}");
     assert!(connection.server.lock().entries.is_empty());
 }
+
+#[test]
+fn release_keeps_min_hold_though_the_remembered_line_lacks_its_grant() {
+    let (mut server, client) = (Server::default(), Client::new());
+    let job = Request { keep: 10 * LEASE, ..request(&client, 1, Mode::Write) };
+    assert!(matches!(send(&mut server, &client, std::slice::from_ref(&job)).0[..], [Answer::Granted(_)]));
+    send(&mut server, &client, &[Request { action: Action::Release { in_doubt: true }, ..job }]);
+    assert!(matches!(send(&mut server, &client, &[request(&client, 2, Mode::Write)]).0[..], [Answer::Queued { .. }]));
+}
