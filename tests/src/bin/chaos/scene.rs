@@ -134,6 +134,14 @@ pub fn settle<T>(what: &str, mut outcome: impl FnMut() -> Option<T>) -> T {
     found.unwrap_or_else(|| panic!("timed out waiting until {what}"))
 }
 
+/// A manager that has reached the store, if it can at this address.
+#[tokio::main(flavor = "current_thread")]
+async fn idle_client(url: &str) -> LockManager {
+    let manager = LockManager::builder(url).request_timeout(PATIENCE).connect_lazy().expect("the URL is wrong");
+    manager.health().await;
+    manager
+}
+
 /// Every kind comes once in each round. One time in four, a fault of the servers meets one of the workers.
 fn schedule<S>(kinds: &[Fault<S>], rng: &mut SmallRng) -> Vec<(Fault<S>, Option<Fault<S>>, u64)> {
     let mut round = kinds.to_vec();
@@ -199,7 +207,7 @@ pub fn run<S>(name: &'static str, deployment: Deployment<S>, plan: &Plan) -> Rep
     exits.iter().for_each(|status| verdict.report(Rule::Surprise, format!("a worker ended with {status}")));
     if verdict.violations.is_empty() {
         // Some stores leave the remains of a dead client to the next one that runs.
-        let _sweeper = LockManager::builder(url.replace("{hosts}", &hosts(addresses))).connect_lazy();
+        let _sweeper = idle_client(&url.replace("{hosts}", &hosts(addresses)));
         outlast(|| leftovers(&scene.servers)).into_iter().for_each(|left| verdict.report(Rule::Leftover, left));
     }
     Report::new(name, log, scene.reader.events(), verdict)
