@@ -30,12 +30,12 @@ impl Usage {
         Self { files, tasks: Handle::current().metrics().num_alive_tasks(), bytes: ALLOCATOR.allocated() }
     }
 
-    /// Asserts that each of [`CALLS`] calls has added under 1 KB, with its own future, and nothing else.
-    fn assert_each_is_small(self, what: &str) {
+    /// Asserts that each of [`CALLS`] calls has added under `limit` bytes, with its own future, and nothing else.
+    fn assert_each_is_under(self, limit: usize, what: &str) {
         let now = Self::now();
         let each = now.bytes.saturating_sub(self.bytes) / CALLS;
         println!("{what}: {each} bytes each");
-        assert!(each < 1024, "{what}: {each} bytes each");
+        assert!(each < limit, "{what}: {each} bytes each");
         assert!(now.tasks <= self.tasks + 2 && now.files <= self.files + 4, "{what}: from {self:?} to {now:?}");
     }
 }
@@ -58,13 +58,15 @@ async fn measure(url: &str) {
     for key in 0..CALLS {
         second.push(manager.lock(format!("stock:1:{key}")).acquire().await.unwrap());
     }
-    before.assert_each_is_small(&format!("a held lock on {store}"));
+    // On files the process is also the store, and has the lock's record.
+    let record = if store == "file" { 320 } else { 0 };
+    before.assert_each_is_under(1024 + record, &format!("a held lock on {store}"));
 
     let before = Usage::now();
     let mut waiters: Vec<_> = (0..CALLS).map(|_| Box::pin(manager.lock("stock:0:0").run(async {}))).collect();
     assert!(waiters.iter_mut().all(|waiter| waiter.now_or_never().is_none()));
     sleep(Duration::from_millis(100)).await;
-    before.assert_each_is_small(&format!("a waiter on {store}"));
+    before.assert_each_is_under(1024, &format!("a waiter on {store}"));
 
     drop((waiters, first, second));
     let left = || ALLOCATOR.allocated().saturating_sub(start.bytes);

@@ -2,18 +2,20 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
 };
 
-use lock_runtime::{ConnectError, LockManager, Mode};
+use lock_runtime::{ConnectError, LockManager};
 use lock_tests::{PATIENCE, Scratch, eventually, soon};
 
-use crate::suite::{Fixture, conformance};
+use crate::suite::{Fixture, Test, conformance};
 
 conformance!(start, processes);
+
+/// The most bytes in the journal of a directory whose keys are all free.
+const SMALL: u64 = 128 * 1024;
 
 fn start() -> Fixture {
     let dir = Scratch::new();
@@ -29,8 +31,8 @@ fn files_in(dir: &Path) -> Vec<PathBuf> {
     paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }
 
-fn records(dir: &Path) -> Vec<PathBuf> {
-    files_in(&dir.join("lock-runtime/keys"))
+fn journal_bytes(dir: &Path) -> u64 {
+    files_in(&dir.join("lock-runtime/journal")).iter().flat_map(fs::metadata).map(|file| file.len()).sum()
 }
 
 async fn is_busy(manager: &LockManager, key: &str) -> bool {
@@ -54,7 +56,7 @@ async fn spellings_of_one_missing_directory_share_its_locks() {
     let scratch = Scratch::new();
     let dir = scratch.path().join("new/my löcks");
     let _guard = connect(&dir).await.lock("k").acquire().await.unwrap();
-    assert_eq!(records(&dir).len(), 1);
+    assert!(journal_bytes(&dir) > 0);
     for spelling in ["file://{}/new/my%20l%C3%B6cks/", "file://localhost{}//new/./my löcks"] {
         let url = spelling.replace("{}", scratch.path().to_str().unwrap());
         assert!(is_busy(&LockManager::connect(&url).await.unwrap(), "k").await, "{url}");
@@ -95,40 +97,17 @@ async fn path_too_long_for_a_socket_works_by_polling() {
     assert!(tokens.lock().unwrap().is_sorted());
 }
 
-#[tokio::test]
-async fn process_stopped_in_mid_change_holds_up_that_key_alone() {
-    let dir = Scratch::new();
-    let (holder, other) = (connect(dir.path()).await, connect(dir.path()).await);
-    let guard = holder.lock("k").mode(Mode::Read).acquire().await.unwrap();
-    let stopped = File::open(&records(dir.path())[0]).unwrap();
-    stopped.lock().unwrap();
-
-    let reader = other.lock("k").mode(Mode::Read).wait(Duration::ZERO).run(async {});
-    let (reader, bystander) = tokio::join!(reader, other.lock("other").run(async {}));
-    assert!(reader.is_err() && bystander.is_ok());
-    assert_eq!(other.inspect("k").await.unwrap().unwrap().holders.len(), 1);
-    soon("the release gives up waiting", guard.release()).await;
-
-    drop(stopped);
-    other.lock("k").run(async {}).await.unwrap();
-}
-
-#[tokio::test]
-async fn process_killed_in_mid_change_leaves_the_old_record() {
-    let dir = Scratch::new();
-    let _guard = connect(dir.path()).await.lock("k").acquire().await.unwrap();
-    let record = File::options().write(true).open(&records(dir.path())[0]).unwrap();
-    record.write_all_at(b"half of a new body", record.metadata().unwrap().len()).unwrap();
-    assert!(is_busy(&connect(dir.path()).await, "k").await);
-}
-
-#[tokio::test]
-async fn record_of_a_later_release_is_not_taken_for_free() {
-    let dir = Scratch::new();
-    let _guard = connect(dir.path()).await.lock("k").acquire().await.unwrap();
-    File::options().write(true).open(&records(dir.path())[0]).unwrap().write_all_at(&[2], 3).unwrap();
-    let error = connect(dir.path()).await.lock("k").wait(Duration::ZERO).run(async {}).await.unwrap_err();
-    assert!(error.to_string().contains("format 2"), "{error}");
+#[tokio::test(flavor = "multi_thread")]
+async fn process_that_is_stopped_at_any_point_of_its_calls_keeps_no_reader_out() {
+    let t = Test::new(&FIXTURE);
+    let (mut worker, manager) = tokio::join!(t.worker(), t.manager());
+    for round in 0..100 {
+        (0..50).for_each(|_| worker.call("k, read, for=0ms"));
+        std::thread::sleep(Duration::from_micros(round * 20));
+        worker.process.pause();
+        manager.lock("k").mode(lock_runtime::Mode::Read).wait(Duration::ZERO).run(async {}).await.unwrap();
+        worker.process.resume();
+    }
 }
 
 #[tokio::test]
@@ -178,32 +157,28 @@ async fn clients_exclude_each_other_again_after_the_directory_is_deleted() {
 }
 
 #[tokio::test]
-async fn held_locks_need_no_descriptors_and_leave_no_files() {
+async fn held_locks_need_no_descriptors_and_leave_a_small_journal() {
     let dir = Scratch::new();
     let builder = LockManager::builder(format!("file://{}", dir.path().display()));
     let guard = builder.request_timeout(PATIENCE).connect().await.unwrap().lock_all(0..10_000).acquire().await.unwrap();
-    assert_eq!(records(dir.path()).len(), 10_000);
+    assert!(journal_bytes(dir.path()) > 4 * SMALL);
     if cfg!(target_os = "linux") {
         let open = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|fd| fs::read_link(fd.path()));
         assert!(open.filter(|path| path.starts_with(dir.path())).count() < 10);
     }
     guard.release().await;
-    eventually("the records are gone", async || records(dir.path()).is_empty()).await;
+    eventually("the records are gone", async || journal_bytes(dir.path()) <= SMALL).await;
 }
 
 #[tokio::test]
 async fn later_client_clears_away_what_an_earlier_one_left() {
     let dir = Scratch::new();
     let first = connect(dir.path()).await;
-    first.lock("kept").min_hold(Duration::from_secs(1)).run(async {}).await.unwrap();
-    let clients = dir.path().join("lock-runtime/clients");
-    let remains = files_in(&clients);
-    let stray = dir.path().join("lock-runtime/keys/ff/ff00");
-    fs::create_dir_all(stray.parent().unwrap()).unwrap();
-    fs::write(&stray, [0; 200]).unwrap();
+    first.lock_all(0..10_000).min_hold(Duration::from_secs(1)).wait(PATIENCE).run(async {}).await.unwrap();
+    let remains = files_in(&dir.path().join("lock-runtime/clients"));
     drop(first);
 
     let _second = connect(dir.path()).await;
-    let cleared = async || records(dir.path()).is_empty() && remains.iter().all(|path| !path.exists());
+    let cleared = async || journal_bytes(dir.path()) <= SMALL && remains.iter().all(|path| !path.exists());
     eventually("nothing is left of the first", cleared).await;
 }

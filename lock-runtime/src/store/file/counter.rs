@@ -1,6 +1,6 @@
 //! The number behind the tokens, which all processes draw from without a lock.
 //!
-//! Appending a byte to a file is atomic, and tells the writer its offset. The file's name, its
+//! Appending to a file is atomic, and tells the writer its offset. The file's name, its
 //! *generation*, is the high part of the number and that offset the low part. A generation is used only
 //! once all earlier ones are full, so every draw is above all that came before it.
 //!
@@ -10,6 +10,7 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind, Seek, Write},
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -32,12 +33,14 @@ impl Counter {
         Ok(Self { dir, generation, file })
     }
 
-    pub fn draw(&mut self) -> io::Result<i64> {
+    /// Up to `count` numbers, each above all that were drawn before.
+    pub fn draw(&mut self, count: usize) -> io::Result<Range<i64>> {
         loop {
-            self.file.write_all(&[0])?;
-            let offset = self.file.stream_position()?;
-            if offset < CAPACITY {
-                return Ok((self.generation * CAPACITY + offset) as i64);
+            let drawn = self.file.write(&vec![0; count])? as u64;
+            let end = self.file.stream_position()?;
+            if end <= CAPACITY {
+                let end = self.generation * CAPACITY + end;
+                return Ok((end - drawn) as i64..end as i64);
             }
             (self.generation, self.file) = advance(&self.dir, self.generation)?;
         }

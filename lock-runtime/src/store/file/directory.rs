@@ -1,46 +1,51 @@
-//! One client's changes to the directory. Nothing here waits for another process.
+//! One client's changes to the keys' ledgers. Nothing here waits for another process.
 
-use std::{
-    collections::HashMap,
-    io,
-    os::unix::net::UnixDatagram,
-    path::{Path, PathBuf},
-};
+use std::{fs, io, ops::Range, os::unix::net::UnixDatagram};
 
+use lock_core::StoreError;
 use once_cell::sync::OnceCell;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 
 use super::{
     bell,
+    journal::Journal,
     layout::Layout,
     now,
     presence::{Census, Presence},
-    record::{self, Record},
 };
 use crate::store::{
     ClaimId, Client, LockInfo, Page,
     ledger::{Ledger, Micros},
 };
 
-/// A listing stops at the first shelf that brings it to this many records.
+/// The most records that a listing or a sweep reads at a time.
 const PAGE: usize = 512;
 
 pub(super) struct Directory {
     pub layout: Layout,
     pub client: Client,
     pub prefix: String,
+    /// Locked before `presence`.
+    journal: Mutex<Option<Journal>>,
     presence: Mutex<Option<Presence>>,
     /// Held while `presence` is made, which waits for the disk.
     joining: Mutex<()>,
-    /// Records that will lapse with nobody left to remove them, and when.
-    orphans: Mutex<HashMap<PathBuf, Micros>>,
     ringer: OnceCell<UnixDatagram>,
+}
+
+/// What one try at a change knows. None of it is older than the ledgers that it edits.
+pub(super) struct Round<'a> {
+    pub now: Micros,
+    pub census: Census<'a>,
+    /// Sequences that have been drawn and not used.
+    pub sequences: Range<i64>,
 }
 
 impl Directory {
     pub fn new(layout: Layout, client: Client, prefix: String) -> Self {
-        let (presence, joining, orphans, ringer) = Default::default();
-        Self { layout, client, prefix, presence, joining, orphans, ringer }
+        let (journal, presence, joining, ringer) = Default::default();
+        Self { layout, client, prefix, journal, presence, joining, ringer }
     }
 
     pub fn is_present(&self) -> bool {
@@ -48,59 +53,74 @@ impl Directory {
     }
 
     /// Makes this client known to the others. It blocks.
-    pub fn join(&self) -> io::Result<()> {
+    pub fn join(&self) -> Result<(), StoreError> {
         let _joining = self.joining.lock();
         if !self.is_present() {
-            let presence = Presence::establish(&self.layout, self.client.id)?;
-            *self.presence.lock() = Some(presence);
+            let presence = Presence::establish(&self.layout, self.client.id);
+            *self.presence.lock() = Some(presence.map_err(|cause| self.layout.error(cause))?);
         }
         Ok(())
     }
 
-    /// The next grant's sequence. Draw it under the record's lock, so that a key's tokens rise.
-    pub fn draw(&self) -> io::Result<i64> {
-        self.presence.lock().as_mut().ok_or(io::ErrorKind::NotConnected)?.counter.draw()
+    /// The sequences for some grants. Draw them inside the change, so that a key's tokens rise.
+    pub fn draw(&self, count: usize) -> Result<Range<i64>, StoreError> {
+        let drawn = self.presence.lock().as_mut().map(|presence| presence.counter.draw(count));
+        drawn.unwrap_or(Err(io::ErrorKind::NotConnected.into())).map_err(|cause| self.layout.error(cause))
     }
 
-    pub fn census(&self) -> Census<'_> {
-        Census::new(&self.layout, self.client.id)
+    /// A key with its prefix.
+    pub fn name(&self, key: &str) -> String {
+        [&self.prefix, key].concat()
     }
 
-    /// Edits the record of `key`, unless somebody is changing it, and adds whom that lets in to `woken`.
-    pub fn try_change<T>(
+    /// Edits the ledgers of these distinct names, each again if another process has changed it meanwhile, and wakes
+    /// whom that lets in. Returns the positions of those that this release cannot read.
+    pub fn change(
         &self,
-        key: &str,
-        create: bool,
-        woken: &mut Vec<ClaimId>,
-        edit: impl FnOnce(&mut Ledger, Micros) -> T,
-    ) -> io::Result<Option<T>> {
-        let name = [&self.prefix, key].concat();
-        self.try_change_at(&self.layout.record(&name), create.then_some(&name), woken, edit)
-    }
-
-    fn try_change_at<T>(
-        &self,
-        path: &Path,
-        create_as: Option<&str>,
-        woken: &mut Vec<ClaimId>,
-        edit: impl FnOnce(&mut Ledger, Micros) -> T,
-    ) -> io::Result<Option<T>> {
-        let Some(record) = Record::try_lock(path, create_as.is_some())? else { return Ok(None) };
-        let (name, mut ledger) = record.read()?;
-        let (next, now): (Vec<_>, _) = (ledger.next().collect(), now());
-        ledger.expire(now);
-        let value = edit(&mut ledger, now);
-        record.write(create_as.unwrap_or(&name), &ledger)?;
-        woken.extend(ledger.newly_next(&next));
-        self.adopt(path, &ledger);
-        Ok(Some(value))
-    }
-
-    /// Notes when to come back to a record that has no holder or waiter who would remove it.
-    fn adopt(&self, path: &Path, ledger: &Ledger) {
-        if let Some(end) = ledger.ends_at().filter(|_| !ledger.is_empty() && ledger.clients().is_empty()) {
-            self.orphans.lock().insert(path.to_owned(), end);
+        names: &[String],
+        mut edit: impl FnMut(usize, &mut Ledger, &mut Round<'_>),
+    ) -> Result<Vec<(usize, StoreError)>, StoreError> {
+        let mut pending: SmallVec<[usize; 4]> = (0..names.len()).collect();
+        let (mut unreadable, mut woken) = (Vec::new(), Vec::new());
+        while !pending.is_empty() {
+            self.read(|journal, round| {
+                let mut changes = Vec::with_capacity(pending.len());
+                for at in std::mem::take(&mut pending) {
+                    let before = journal.get(&names[at]);
+                    let Ok(mut ledger) = Ledger::decode(before).map_err(|error| unreadable.push((at, error))) else {
+                        continue;
+                    };
+                    let next: Vec<_> = ledger.next().collect();
+                    ledger.expire(round.now);
+                    edit(at, &mut ledger, round);
+                    let after = ledger.encode();
+                    if after != before {
+                        changes.push((at, after, ledger.newly_next(&next).collect::<Vec<_>>()));
+                    }
+                }
+                if !changes.is_empty() {
+                    let records: Vec<_> = changes.iter().map(|(at, after, _)| (&*names[*at], &**after)).collect();
+                    for (counts, (at, _, next)) in journal.propose(&records)?.into_iter().zip(changes) {
+                        if counts { woken.extend(next) } else { pending.push(at) }
+                    }
+                }
+                Ok(())
+            })?;
         }
+        self.wake(woken);
+        Ok(unreadable)
+    }
+
+    /// Does `work` on the journal as it is now.
+    fn read<T>(&self, work: impl FnOnce(&mut Journal, &mut Round<'_>) -> io::Result<T>) -> Result<T, StoreError> {
+        Journal::catch_up(&mut self.journal.lock(), self.layout.journal())
+            .and_then(|journal| {
+                work(
+                    journal,
+                    &mut Round { now: now(), census: Census::new(&self.layout, self.client.id), sequences: 0..0 },
+                )
+            })
+            .map_err(|cause| self.layout.error(cause))
     }
 
     pub fn wake(&self, claims: Vec<ClaimId>) {
@@ -112,64 +132,49 @@ impl Directory {
         }
     }
 
-    /// The lock at `path`, if its key starts with `prefix`.
-    pub fn describe(&self, path: &Path, prefix: &str, census: &mut Census<'_>) -> io::Result<Option<LockInfo>> {
-        let Some((name, mut ledger)) = record::peek(path)? else { return Ok(None) };
-        let Some(key) = name.strip_prefix(&self.prefix).filter(|key| key.starts_with(prefix)) else { return Ok(None) };
-        let now = now();
-        ledger.expire(now);
-        census.bury(&mut ledger, now);
-        Ok(ledger.info(key, now))
+    pub fn inspect(&self, key: &str) -> Result<Option<LockInfo>, StoreError> {
+        self.read(|journal, round| Ok(round.describe(key, journal.get(&self.name(key)))))?
     }
 
-    /// One page of a listing, from the shelf `first` on. It blocks.
-    pub fn list(&self, prefix: &str, first: u8) -> io::Result<Page> {
-        let (mut page, mut seen, mut census) = (Page::default(), 0, self.census());
-        for shelf in first..=u8::MAX {
-            if seen >= PAGE {
-                page.cursor = Some(shelf.to_string());
-                break;
-            }
-            for path in self.layout.records(shelf)? {
-                page.locks.extend(self.describe(&path, prefix, &mut census)?);
-                seen += 1;
-            }
-        }
-        Ok(page)
+    /// One page of the locks whose keys start with `prefix`, from the key `first` on.
+    pub fn list(&self, prefix: &str, first: &str) -> Result<Page, StoreError> {
+        let prefix = self.name(prefix);
+        self.read(|journal, round| {
+            let records = journal.from(&self.name(first)).take_while(|(name, _)| name.starts_with(&prefix));
+            let mut records = records.map(|(name, ledger)| (&name[self.prefix.len()..], ledger));
+            let locks = records.by_ref().take(PAGE).filter_map(|(key, ledger)| round.describe(key, ledger).transpose());
+            let locks = locks.collect::<Result<_, _>>();
+            Ok(locks.map(|locks| Page { locks, cursor: records.next().map(|(key, _)| key.to_owned()) }))
+        })?
     }
 
-    /// Removes the records that have lapsed, and what dead clients have left. It blocks.
-    pub fn sweep(&self) -> io::Result<()> {
-        let (mut census, start) = (self.census(), now());
-        let mut dead = self.layout.clients()?;
-        dead.retain(|client| census.is_dead(*client));
-
-        let due: Vec<_> = self.orphans.lock().extract_if(|_, end| *end <= start).collect();
-        due.iter().for_each(|(path, _)| self.tidy(path, &mut census));
-        if !dead.is_empty() {
-            for shelf in 0..=u8::MAX {
-                self.layout.records(shelf)?.iter().for_each(|path| self.tidy(path, &mut census));
-            }
+    /// Removes what has lapsed, and what dead clients have left, under any prefix. It blocks.
+    pub fn sweep(&self) -> Result<(), StoreError> {
+        let mut cursor = Some(String::new());
+        while let Some(first) = cursor {
+            let names: Vec<String>;
+            (names, cursor) = self.read(|journal, _| {
+                let mut names = journal.from(&first).map(|(name, _)| name.to_owned());
+                Ok((names.by_ref().take(PAGE).collect(), names.next()))
+            })?;
+            self.change(&names, |_, ledger, round| _ = round.census.bury(ledger, round.now))?;
         }
-        // These go last, so that a sweep that is cut short is done again.
-        for path in dead.into_iter().flat_map(|client| [self.layout.bell(client), self.layout.client(client)]) {
-            _ = std::fs::remove_file(path);
+        let mut census = Census::new(&self.layout, self.client.id);
+        let clients = self.layout.clients().map_err(|cause| self.layout.error(cause))?;
+        for client in clients.into_iter().filter(|client| census.is_dead(*client)) {
+            // The bell goes first, since only the other file leads to it.
+            _ = fs::remove_file(self.layout.bell(client));
+            _ = fs::remove_file(self.layout.client(client));
         }
         Ok(())
     }
+}
 
-    /// A record that this release cannot read, or may not change, is left to those who can.
-    fn tidy(&self, path: &Path, census: &mut Census<'_>) {
-        let Ok(found) = record::peek(path) else { return };
-        let mut ledger = found.map(|(_, ledger)| ledger).unwrap_or_default();
-        ledger.expire(now());
-        if !census.bury(&mut ledger, now()) && !ledger.is_empty() {
-            return self.adopt(path, &ledger);
-        }
-        let mut woken = Vec::new();
-        if let Ok(None) = self.try_change_at(path, None, &mut woken, |ledger, now| census.bury(ledger, now)) {
-            self.orphans.lock().insert(path.to_owned(), 0);
-        }
-        self.wake(woken);
+impl Round<'_> {
+    fn describe(&mut self, key: &str, ledger: &[u8]) -> Result<Option<LockInfo>, StoreError> {
+        let mut ledger = Ledger::decode(ledger)?;
+        ledger.expire(self.now);
+        self.census.bury(&mut ledger, self.now);
+        Ok(ledger.info(key, self.now))
     }
 }

@@ -6,49 +6,44 @@ use std::{
 };
 
 use lock_core::{StoreError, StoreErrorKind};
-use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 /// The folder `lock-runtime` in the user's directory. Nothing outside it is touched.
-pub(super) struct Layout(PathBuf);
+pub(super) struct Layout {
+    root: PathBuf,
+    journal: PathBuf,
+}
 
 impl Layout {
     pub fn new(dir: &str) -> Self {
-        Self(Path::new(dir).join("lock-runtime").components().collect())
+        let root: PathBuf = Path::new(dir).join("lock-runtime").components().collect();
+        Self { journal: root.join("journal"), root }
     }
 
     pub fn root(&self) -> &Path {
-        &self.0
+        &self.root
     }
 
-    /// The record of a key with its prefix.
-    pub fn record(&self, name: &str) -> PathBuf {
-        let hash = u128::from_be_bytes(Sha256::digest(name).as_chunks().0[0]);
-        self.0.join(format!("keys/{:02x}/{hash:032x}", hash >> 120))
-    }
-
-    /// The records whose hashes start with the byte `shelf`.
-    pub fn records(&self, shelf: u8) -> io::Result<Vec<PathBuf>> {
-        let dir = self.0.join(format!("keys/{shelf:02x}"));
-        names(&dir, |name| u128::from_str_radix(name, 16).ok().map(|_| dir.join(name)))
+    pub fn journal(&self) -> &Path {
+        &self.journal
     }
 
     pub fn tokens(&self) -> PathBuf {
-        self.0.join("tokens")
+        self.root.join("tokens")
     }
 
     /// The file that a client keeps locked for as long as it lives.
     pub fn client(&self, client: Uuid) -> PathBuf {
-        self.0.join(format!("clients/{}", client.simple()))
+        self.root.join(format!("clients/{}", client.simple()))
     }
 
     pub fn clients(&self) -> io::Result<Vec<Uuid>> {
-        names(&self.0.join("clients"), |name| name.parse().ok())
+        names(&self.root.join("clients"), |name| name.parse().ok())
     }
 
     /// The socket that wakes a client. Its name is short, since a socket's path has about 100 bytes.
     pub fn bell(&self, client: Uuid) -> PathBuf {
-        self.0.join(format!("clients/.{:016x}", client.as_u64_pair().1))
+        self.root.join(format!("clients/.{:016x}", client.as_u64_pair().1))
     }
 
     pub fn error(&self, cause: io::Error) -> StoreError {
@@ -61,7 +56,7 @@ impl Layout {
             }
             _ => StoreErrorKind::Unavailable,
         };
-        StoreError::new(kind, format!("cannot use the lock directory {:?}: {cause}", self.0))
+        StoreError::new(kind, format!("cannot use the lock directory {:?}: {cause}", self.root))
     }
 }
 

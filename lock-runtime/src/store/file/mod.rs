@@ -1,41 +1,33 @@
 //! `file:///dir`: the processes of one machine, with no server.
 //!
-//! Each key in use has a small [`record`] of its claims. There are no leases: a claim counts for as long
-//! as its client's [`presence`] does, so a held lock needs no descriptor of its own. No thread ever waits
-//! for an OS lock, since a stopped process may hold it.
+//! Each key in use has a ledger of its claims in the [`journal`]. There are no leases: a claim counts for as long
+//! as its client's [`presence`] does, so a held lock needs no descriptor of its own.
 
 mod bell;
 mod counter;
 mod directory;
+mod entry;
+mod journal;
 mod layout;
 mod link;
 mod presence;
-mod record;
 
 use std::{
-    collections::HashMap,
-    io,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use lock_core::StoreError;
-use parking_lot::Mutex;
 use tokio::{task::spawn_blocking, time::sleep};
 
-use self::{
-    bell::Bell,
-    directory::Directory,
-    layout::Layout,
-    link::{PATIENCE, back_off, stuck_error},
-};
+use self::{bell::Bell, directory::Directory, layout::Layout};
 use super::{
     Health, Link, LockInfo, Notify, Page, Profile, Store, Warning, async_trait,
     config::Config,
-    ledger::{self, Ledger, Micros},
+    ledger::{self, Micros},
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(3);
@@ -48,7 +40,7 @@ pub(crate) fn build(config: &Config) -> Result<Arc<dyn Store>, StoreError> {
         ));
     }
     let directory = Directory::new(Layout::new(&address.path), config.client.clone(), config.prefix.clone());
-    Ok(Arc::new(Files { directory: Arc::new(directory), deaf: AtomicBool::new(false), stuck: Mutex::default() }))
+    Ok(Arc::new(Files { directory: Arc::new(directory), deaf: AtomicBool::new(false) }))
 }
 
 fn now() -> Micros {
@@ -59,19 +51,13 @@ struct Files {
     directory: Arc<Directory>,
     /// Whether this client could not hang its bell, and so must poll.
     deaf: AtomicBool,
-    /// The keys whose records were found stuck, and when last.
-    stuck: Mutex<HashMap<Arc<str>, Instant>>,
 }
 
 impl Files {
-    /// Runs work that may wait for the disk, or reads many files.
-    async fn off_thread<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Directory) -> io::Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
+    /// Runs work that may wait for the disk, or takes long.
+    async fn off_thread(&self, work: fn(&Directory) -> Result<(), StoreError>) -> Result<(), StoreError> {
         let directory = self.directory.clone();
-        let result = spawn_blocking(move || work(&directory)).await.map_err(StoreError::unavailable)?;
-        result.map_err(|cause| self.directory.layout.error(cause))
+        spawn_blocking(move || work(&directory)).await.map_err(StoreError::unavailable)?
     }
 
     async fn join(&self) -> Result<(), StoreError> {
@@ -83,13 +69,7 @@ impl Files {
 impl Store for Files {
     fn profile(&self) -> Profile {
         let identity = format!("file://{:?} {:?}", self.directory.layout.root(), self.directory.prefix);
-        Profile {
-            max_batch: 64,
-            max_in_flight: 4,
-            on_callers_runtime: true,
-            claims_lapse: false,
-            ..Profile::new(identity)
-        }
+        Profile { max_in_flight: 4, on_callers_runtime: true, claims_lapse: false, ..Profile::new(identity) }
     }
 
     async fn open(self: Arc<Self>) -> Result<Box<dyn Link>, StoreError> {
@@ -125,32 +105,22 @@ impl Store for Files {
     }
 
     async fn inspect(&self, key: &str) -> Result<Option<LockInfo>, StoreError> {
-        let directory = &self.directory;
-        let path = directory.layout.record(&[&directory.prefix, key].concat());
-        directory.describe(&path, "", &mut directory.census()).map_err(|cause| directory.layout.error(cause))
+        self.directory.inspect(key)
     }
 
     async fn list(&self, prefix: &str, cursor: Option<String>) -> Result<Page, StoreError> {
-        let first = cursor.map_or(Ok(0), |shelf| shelf.parse()).map_err(StoreError::unavailable)?;
-        let prefix = prefix.to_owned();
-        self.off_thread(move |directory| directory.list(&prefix, first)).await
+        self.directory.list(prefix, cursor.as_deref().unwrap_or(prefix))
     }
 
     async fn revoke(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
-        let (directory, start, mut woken) = (&self.directory, Instant::now(), Vec::new());
-        for round in (0..).take_while(|_| start.elapsed() < PATIENCE) {
-            let revoke = |ledger: &mut Ledger, now| {
-                directory.census().bury(ledger, now);
-                ledger.revoke(token)
-            };
-            let changed = directory.try_change(key, false, &mut woken, revoke);
-            if let Some(revoked) = changed.map_err(|cause| directory.layout.error(cause))? {
-                directory.wake([&revoked[..], &woken].concat());
-                return Ok(revoked.len());
-            }
-            back_off(round).await;
-        }
-        Err(stuck_error())
+        let mut revoked = Vec::new();
+        let mut unreadable = self.directory.change(&[self.directory.name(key)], |_, ledger, round| {
+            round.census.bury(ledger, round.now);
+            revoked = ledger.revoke(token);
+        })?;
+        let count = revoked.len();
+        self.directory.wake(revoked);
+        unreadable.pop().map_or(Ok(count), |(_, error)| Err(error))
     }
 
     async fn health(&self) -> Result<Health, StoreError> {

@@ -56,7 +56,13 @@ impl Ledger {
         self.holders.is_empty() && self.line.is_empty() && self.refusals.is_empty()
     }
 
+    /// Whether a grant is to outlast its holder.
+    pub fn has_min_hold(&self) -> bool {
+        self.holders.iter().any(|holder| holder.kept_until > 0)
+    }
+
     /// When the record will be empty if nobody touches it, or `None` if a grant has no lease.
+    #[cfg(any(test, feature = "mysql", feature = "postgres"))]
     pub fn ends_at(&self) -> Option<Micros> {
         let others = self.line.iter().map(|place| place.until).chain(self.refusals.iter().map(|refusal| refusal.until));
         let end = self.holders.iter().map(Holder::ends_at).chain(others).max().unwrap_or(0);

@@ -1,0 +1,192 @@
+//! The records of all keys: a file that every client appends to and reads, with no lock on it.
+//!
+//! Appends are atomic, so all clients see the entries in one order. A new record counts only if its writer had
+//! seen the key's last change; if not, the writer reads on and tries again. Nobody ever waits for another process,
+//! so one that is stopped at any point holds nobody up.
+//!
+//! A file that has grown well past its live records is sealed. Whoever reads the seal writes those records to the
+//! file with the next number, unless someone has.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, ErrorKind, Seek, Write},
+    ops::Bound,
+    os::unix::fs::{FileExt, MetadataExt},
+    path::{Path, PathBuf},
+};
+
+use uuid::Uuid;
+
+use super::{
+    entry::{Entry, Record},
+    layout::names,
+};
+use crate::store::ledger::Ledger;
+
+/// A file is sealed when it has this many bytes more than three times those of its live records.
+const SLACK: u64 = 128 * 1024;
+
+/// One client's reading of the journal.
+pub(super) struct Journal {
+    number: u64,
+    file: File,
+    /// How far the file has been read: to just after a zero.
+    seen: u64,
+    sealed: bool,
+    /// Each key's ledger, and the end of the entry that wrote it. A freed key stays, empty, until the next file.
+    records: BTreeMap<Box<str>, (Box<[u8]>, u64)>,
+    /// The bytes of the records that are not empty.
+    live: u64,
+}
+
+impl Journal {
+    /// Reads on to the end of the journal in `dir`, from where `reading` has come to.
+    pub fn catch_up<'a>(reading: &'a mut Option<Self>, dir: &Path) -> io::Result<&'a mut Self> {
+        loop {
+            let mut journal = reading.take().map_or_else(|| Self::open(dir), Ok)?;
+            let file = journal.file.metadata()?;
+            // A later file has replaced it, or someone has deleted the directory.
+            if file.nlink() == 0 || file.len() < journal.seen {
+                continue;
+            }
+            journal.read_to(file.len())?;
+            if journal.sealed {
+                begin(dir, journal.number + 1, journal.from("").collect())?;
+            } else if journal.seen > SLACK + 3 * journal.live {
+                journal.append(&Entry::Seal)?;
+                *reading = Some(journal);
+            } else {
+                return Ok(reading.insert(journal));
+            }
+        }
+    }
+
+    fn open(dir: &Path) -> io::Result<Self> {
+        let latest = || Ok::<_, io::Error>(names(dir, |name| name.parse::<u64>().ok())?.into_iter().max());
+        loop {
+            let Some(number) = latest()? else {
+                begin(dir, 1, Vec::new())?;
+                continue;
+            };
+            let file = match File::options().read(true).append(true).open(dir.join(number.to_string())) {
+                Err(error) if error.kind() == ErrorKind::NotFound && latest()? != Some(number) => continue,
+                file => file?,
+            };
+            // A client that was stopped may bring back a number that has been removed, but never the latest.
+            if latest()? == Some(number) {
+                remove_before(dir, number)?;
+                return Ok(Self { number, file, seen: 0, sealed: false, records: BTreeMap::new(), live: 0 });
+            }
+        }
+    }
+
+    /// The bytes of a key's ledger.
+    pub fn get(&self, name: &str) -> &[u8] {
+        self.records.get(name).map_or(&[], |(ledger, _)| ledger)
+    }
+
+    /// The keys in use from `first` on, in byte order.
+    pub fn from(&self, first: &str) -> impl Iterator<Item = Record<'_>> + use<'_> {
+        let records = self.records.range::<str, _>((Bound::Included(first), Bound::Unbounded));
+        records.map(|(name, (ledger, _))| (&**name, &**ledger)).filter(|(_, ledger)| !ledger.is_empty())
+    }
+
+    /// Appends records that were worked out from what has been read, and tells of each whether it counts.
+    /// After an error they may count or not.
+    pub fn propose(&mut self, records: &[Record<'_>]) -> io::Result<Vec<bool>> {
+        let seen = self.seen;
+        let length = self.append(&Entry::Changes { seen, records: records.to_vec() })?;
+        let end = self.file.stream_position()?;
+        if end > seen + length {
+            // The first zero of this entry ends the one before it, if that was cut short.
+            self.read_to(end - length + 1)?;
+        }
+        self.seen = end;
+        Ok(records.iter().map(|record| self.apply(*record, seen)).collect())
+    }
+
+    /// Returns how many bytes the entry has.
+    fn append(&mut self, entry: &Entry<'_>) -> io::Result<u64> {
+        let bytes = entry.encode();
+        // A second write for the rest would be another append.
+        if self.file.write(&bytes)? < bytes.len() {
+            return Err(ErrorKind::StorageFull.into());
+        }
+        Ok(bytes.len() as u64)
+    }
+
+    /// Takes in the entries that end by the offset `end`.
+    fn read_to(&mut self, end: u64) -> io::Result<()> {
+        let mut bytes = vec![0; (end - self.seen) as usize];
+        self.file.read_exact_at(&mut bytes, self.seen)?;
+        for piece in bytes.split_inclusive_mut(|byte| *byte == 0) {
+            let length = piece.len() as u64;
+            let [inside @ .., 0] = piece else { break };
+            let entry = Entry::decode(inside)?;
+            self.seen += length;
+            match entry {
+                Some(Entry::Changes { seen, records }) => {
+                    records.into_iter().for_each(|record| _ = self.apply(record, seen));
+                }
+                Some(Entry::Seal) => self.sealed = true,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in a record of the entry just read, whose writer had read up to `seen`. Tells whether it counts.
+    fn apply(&mut self, (name, ledger): Record<'_>, seen: u64) -> bool {
+        let size = |ledger: &[u8]| if ledger.is_empty() { 0 } else { (name.len() + ledger.len()) as u64 };
+        match self.records.get_mut(name) {
+            _ if self.sealed => return false,
+            Some((_, changed)) if *changed > seen => return false,
+            Some(record) => {
+                self.live -= size(&record.0);
+                *record = (ledger.into(), self.seen);
+            }
+            None => _ = self.records.insert(name.into(), (ledger.into(), self.seen)),
+        }
+        self.live += size(ledger);
+        true
+    }
+}
+
+/// Makes the file with this number, whole or not at all, unless it is there.
+fn begin(dir: &Path, number: u64, records: Vec<Record<'_>>) -> io::Result<()> {
+    let (path, draft) = (dir.join(number.to_string()), dir.join(format!("{number}.{}", Uuid::new_v4().simple())));
+    if path.exists() {
+        return Ok(());
+    }
+    // Nothing else outlives a power cut, which ends every holder.
+    let durable = records.iter().any(|(_, ledger)| Ledger::decode(ledger).is_ok_and(|ledger| ledger.has_min_hold()));
+    fs::create_dir_all(dir)?;
+    let mut file = File::create_new(&draft)?;
+    let made = file
+        .write_all(&Entry::Changes { seen: 0, records }.encode())
+        .and_then(|()| if durable { file.sync_data() } else { Ok(()) })
+        .and_then(|()| fs::hard_link(&draft, path));
+    _ = fs::remove_file(draft);
+    match made {
+        // Another client was first, and may have removed this draft.
+        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => Ok(()),
+        made => made,
+    }
+}
+
+/// Removes the files before the one with this number, and the drafts up to it.
+fn remove_before(dir: &Path, number: u64) -> io::Result<()> {
+    let outdated = |name: &str| -> Option<PathBuf> {
+        let outdated = match name.split_once('.') {
+            Some((draft, _)) => draft.parse::<u64>().ok()? <= number,
+            None => name.parse::<u64>().ok()? < number,
+        };
+        outdated.then(|| dir.join(name))
+    };
+    names(dir, outdated)?.into_iter().for_each(|path| _ = fs::remove_file(path));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests;
