@@ -17,7 +17,7 @@ use crate::{
     engine::{Engine, Via},
     held::{Frame, Held, Holding},
     run::Body,
-    table::Id,
+    table::{Id, Table},
     telemetry,
 };
 
@@ -60,7 +60,7 @@ impl<H: Holding> Guard<H> {
     /// It cannot fail: the keeper repeats a release that is not confirmed. Dropping the guard does the
     /// same without the wait.
     pub async fn release(self) {
-        self.owner.release().await;
+        self.owner.release(None).await;
     }
 }
 
@@ -87,13 +87,9 @@ pub(crate) struct Owner {
 
 impl Owner {
     /// Starts the release. `waker` is that of the task that goes on to await it, if it is known.
-    pub fn release_with(self, waker: Option<&Waker>) -> Release {
+    pub fn release(self, waker: Option<&Waker>) -> Release {
         let claims = self.leave(Via::Caller, waker);
         Release { waiting: (!claims.is_empty()).then(|| (self.frame.engine.clone(), claims)) }
-    }
-
-    fn release(self) -> Release {
-        self.release_with(None)
     }
 
     fn leave(&self, via: Via, waker: Option<&Waker>) -> SmallVec<[Id; 1]> {
@@ -129,7 +125,7 @@ impl Release {
         self.waiting.is_none()
     }
 
-    fn skip_finished(claims: &mut SmallVec<[Id; 1]>, table: &mut crate::table::Table, waker: Option<&Waker>) {
+    fn skip_finished(claims: &mut SmallVec<[Id; 1]>, table: &mut Table, waker: Option<&Waker>) {
         while claims.last().is_some_and(|&claim| !table.is_releasing(claim, waker)) {
             claims.pop();
         }

@@ -15,7 +15,7 @@ use tokio::{
 use crate::{
     engine::{Engine, Via},
     lane::{Lane, LaneTask},
-    store::Notice,
+    store::{Notice, no_answer},
     table::KEEPER,
 };
 
@@ -68,10 +68,6 @@ impl Keeper {
     pub async fn sleep(&self, span: Duration) {
         _ = self.runtime.spawn(async move { sleep(span).await }).await;
     }
-}
-
-pub(crate) fn no_answer(limit: Duration) -> StoreError {
-    StoreError::unavailable(format!("it gave no answer in {limit:?} (`request_timeout`)"))
 }
 
 async fn keep(engine: Arc<Engine>) {

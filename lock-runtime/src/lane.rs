@@ -16,15 +16,11 @@ use tokio::{sync::OnceCell, task::yield_now};
 
 use crate::{
     engine::{Backend, Engine},
-    keeper::no_answer,
-    pace::{Load, Move, Pace},
-    store::{Answer, Link, Request, Store},
+    pace::{Load, Move, Pace, Patience},
+    store::{Answer, Link, Request, Store, no_answer},
     table::{KEEPER, LaneId, Table},
     telemetry,
 };
-
-/// How long the keeper's link may be silent, at least, before renewals and releases take a new one.
-const STALL: Duration = Duration::from_millis(100);
 
 /// A link, opened by the first batch that needs it.
 type LazyLink = Arc<OnceCell<Box<dyn Link>>>;
@@ -46,8 +42,7 @@ struct Route {
     link: LazyLink,
     /// Oldest first. Some may be on links that have been given up.
     flights: Vec<Flight>,
-    /// How long the last answer took, or more if links have stalled since.
-    latency: Duration,
+    patience: Patience,
     pace: Pace,
 }
 
@@ -152,8 +147,8 @@ impl Route {
     fn report(&mut self, table: &mut Table, flight: &Flight, answers: &mut Result<Vec<Answer>, StoreError>) {
         match answers {
             Ok(answers) => {
-                self.latency = table.now - flight.sent;
-                self.pace.answered(self.latency);
+                self.patience.answered(table.now - flight.sent);
+                self.pace.answered(table.now - flight.sent);
                 for (request, answer) in flight.batch.iter().zip(answers.drain(..)) {
                     table.answer(request, flight.sent, answer);
                 }
@@ -173,15 +168,14 @@ impl Route {
         let mut wake_at = self.flights.first().map_or(Moment::NEVER, |flight| flight.sent + backend.request_timeout);
         // A renewal cannot wait for a dead link to time out. The old flights go on beside the new link.
         let oldest = self.on_link().next().map(|flight| flight.sent).filter(|_| table.lane == KEEPER);
-        if let Some(stalled_at) = oldest.map(|sent| sent + STALL.max(self.latency * 4)) {
+        if let Some(stalled_at) = oldest.map(|sent| sent + self.patience.limit()) {
             if table.now < stalled_at {
                 wake_at = wake_at.min(stalled_at);
             } else if table.backlog().1 {
-                // Each new link gets twice as long, or a store that is only overloaded would be flooded with them.
-                self.latency = (self.latency * 2).max(STALL / 2).min(backend.request_timeout / 8).max(self.latency);
+                self.patience.stalled(backend.request_timeout);
                 self.link = LazyLink::default();
             } else {
-                wake_at = wake_at.min(table.now + STALL / 4);
+                wake_at = wake_at.min(table.now + Patience::LEAST / 4);
             }
         }
         let load = Load {

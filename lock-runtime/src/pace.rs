@@ -1,4 +1,4 @@
-//! When a lane sends, and how much.
+//! When a lane sends, how much, and how long it waits for an answer.
 //!
 //! No timer fills a batch, so a lone call goes at once. Under load two things count. A batch costs both
 //! sides system calls whatever its size, so small ones are gathered. And one large batch leaves the client
@@ -70,6 +70,27 @@ impl Pace {
     }
 }
 
+/// How long the keeper's link may be silent before renewals and releases take a new one.
+#[derive(Default)]
+pub(crate) struct Patience(Duration);
+
+impl Patience {
+    pub const LEAST: Duration = Duration::from_millis(100);
+
+    pub fn limit(&self) -> Duration {
+        self.0.max(Self::LEAST)
+    }
+
+    pub fn answered(&mut self, round_trip: Duration) {
+        self.0 = round_trip * 4;
+    }
+
+    /// Each new link gets twice as long, or a store that is only overloaded would be flooded with them.
+    pub fn stalled(&mut self, request_timeout: Duration) {
+        self.0 = (self.limit() * 2).min(request_timeout / 2).max(self.0);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -96,6 +117,19 @@ mod tests {
         assert_eq!(pace.next(Load { in_flight: 4, ..LONE }), Move::Wait(usize::MAX));
         pace.answered(Duration::from_micros(50));
         assert_eq!(pace.next(Load { in_flight: 1, ..LONE }), Move::Wait(WORTHWHILE));
+    }
+
+    #[test]
+    fn patience_doubles_with_each_stall_up_to_half_a_timeout_and_an_answer_resets_it() {
+        let mut patience = Patience::default();
+        let limits = [(); 5].map(|()| {
+            let limit = patience.limit().as_millis();
+            patience.stalled(Duration::from_secs(1));
+            limit
+        });
+        assert_eq!(limits, [100, 200, 400, 500, 500]);
+        patience.answered(Duration::from_millis(30));
+        assert_eq!(patience.limit(), Duration::from_millis(120));
     }
 
     #[test]

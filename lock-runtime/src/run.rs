@@ -110,7 +110,7 @@ impl<T> Tenancy<T> {
         match (std::mem::replace(self, Self::Done), finished) {
             (Self::Running(driver, owner), Some(result)) => {
                 drop(driver);
-                let release = owner.release_with(Some(cx.waker()));
+                let release = owner.release(Some(cx.waker()));
                 if release.is_done() {
                     return Poll::Ready(result);
                 }

@@ -42,7 +42,7 @@ pub(crate) mod tls;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use async_trait::async_trait;
 pub use lock_core::{Mode, Occupancy, StoreError, StoreErrorKind};
@@ -140,4 +140,9 @@ impl Profile {
             claims_lapse: true,
         }
     }
+}
+
+/// The failure of a store that was silent for all of `request_timeout`.
+pub(crate) fn no_answer(limit: Duration) -> StoreError {
+    StoreError::unavailable(format!("it gave no answer in {limit:?} (`request_timeout`)"))
 }

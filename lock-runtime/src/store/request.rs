@@ -83,8 +83,6 @@ pub struct Request {
     pub keep: Duration,
     /// Whether the call needs strict order of arrival. A store without a line refuses this.
     pub fair: bool,
-    /// Whether this `Release` has been sent before, and so may find the claim gone.
-    pub repeat: bool,
     /// The code that holds or waits. It changes when a grant is handed over.
     pub origin: Origin,
 }
@@ -111,6 +109,8 @@ pub enum Action {
     Release {
         /// An earlier request of this claim went unanswered and may still arrive: refuse it then.
         in_doubt: bool,
+        /// This release has been sent before, and may have been done in part.
+        repeat: bool,
     },
 }
 

@@ -1,7 +1,7 @@
 //! A claim's life at the store: ask, renew, hand over, release, and when to send each again.
 //!
-//! Only a first request goes by the caller's lane. Whatever is late or lost is sent again by the keeper,
-//! so a blocked or finished runtime delays nobody for long.
+//! A first ask, the ask after a push and the release of a call that returns go by the caller's lane. All else
+//! is the keeper's, and so is whatever is late or lost: a blocked or finished runtime delays nobody for long.
 
 use std::{ops::Range, sync::Arc, task::Waker, time::Duration};
 
@@ -278,9 +278,7 @@ impl Table {
         let client = self.remote.as_ref()?.client;
         let claim = self.claims.at(id);
         let entry = &self.entries[&claim.entry];
-        let retry_after = claim.schedule().retry_after().min(Duration::from_secs(1));
         let terms = &claim.call.terms;
-        let mut repeat = false;
         let (action, keep, again) = match &mut claim.stage {
             Stage::Lost => return None,
             Stage::Asking { shadowed, .. } => {
@@ -300,11 +298,12 @@ impl Table {
                 if held_for >= terms.lease.get() * LONG_HOLD && !std::mem::replace(&mut tenure.reported_long, true) {
                     self.effects.events.push(Event::LongHold(claim.call.clone(), entry.key.clone(), held_for));
                 }
-                (Action::Renew { token: ticket.token, permit: ticket.permit, held_for }, keep, Some(retry_after))
+                let again = claim.schedule().retry_after().min(Duration::from_secs(1));
+                (Action::Renew { token: ticket.token, permit: ticket.permit, held_for }, keep, Some(again))
             }
             Stage::Releasing { keep_until, sent, .. } => {
-                repeat = std::mem::replace(sent, true);
-                (Action::Release { in_doubt: claim.unanswered > 0 }, *keep_until - self.now, None)
+                let (in_doubt, repeat) = (claim.unanswered > 0, std::mem::replace(sent, true));
+                (Action::Release { in_doubt, repeat }, *keep_until - self.now, None)
             }
         };
         let request = Request {
@@ -315,7 +314,6 @@ impl Table {
             lease: terms.lease.get(),
             keep,
             fair: terms.fair,
-            repeat,
             origin: terms.origin,
         };
         if let Some(again) = again {

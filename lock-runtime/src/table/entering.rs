@@ -14,7 +14,7 @@ use super::{
     tickets::{Entry, PROBE, State},
     timers::Due,
 };
-use crate::call::Call;
+use crate::{call::Call, store::no_answer};
 
 const SMALLEST_WINDOW: usize = 8;
 /// How often a call past its deadline may go back for an offer that has lapsed. Once is a late poll.
@@ -253,9 +253,8 @@ impl Table {
                     curious = false;
                 }
                 None if self.now >= last_chance => {
-                    let silence = format!("it gave no answer in {:?}", self.request_timeout());
                     let key = &entering.slots[entering.next].key;
-                    return Err(Step::Failed(StoreError::unavailable(silence).for_key(key)));
+                    return Err(Step::Failed(no_answer(self.request_timeout()).for_key(key)));
                 }
                 None => {}
             }

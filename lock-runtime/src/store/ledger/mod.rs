@@ -115,7 +115,7 @@ impl Ledger {
         let held = self.holders.iter().position(|holder| holder.claim == request.claim);
         let valid_for = context.leases.then_some(request.lease);
         match (request.action, held) {
-            (Action::Release { in_doubt }, _) => self.release(request, held, in_doubt, context.now),
+            (Action::Release { in_doubt, .. }, _) => self.release(request, held, in_doubt, context.now),
             (Action::Acquire { .. }, None) => self.acquire(request, context, draw).unwrap_or_else(Answer::Failed),
             (Action::Renew { .. }, None) => Answer::Gone,
             (_, Some(at)) if self.holders[at].ended => Answer::Gone,

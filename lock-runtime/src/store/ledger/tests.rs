@@ -10,7 +10,7 @@ use crate::store::Origin;
 const LEASE: Duration = Duration::from_secs(10);
 const ACQUIRE: Action = Action::Acquire { attempt: 1 };
 const RENEW: Action = Action::Renew { token: 0, permit: None, held_for: Duration::ZERO };
-const RELEASE: Action = Action::Release { in_doubt: false };
+const RELEASE: Action = Action::Release { in_doubt: false, repeat: false };
 const CLIENT: Uuid = Uuid::from_bytes([7; 16]);
 
 /// One key on a virtual clock. Every request goes through the stored form.
@@ -26,17 +26,8 @@ struct Key {
 impl Key {
     fn send(&mut self, serial: u64, mode: Mode, action: Action) -> Answer {
         let (claim, origin) = (ClaimId { client: CLIENT, serial }, Origin::Function("f"));
-        let request = Request {
-            action,
-            key: "k".into(),
-            claim,
-            mode,
-            lease: LEASE,
-            keep: self.keep,
-            fair: false,
-            repeat: false,
-            origin,
-        };
+        let request =
+            Request { action, key: "k".into(), claim, mode, lease: LEASE, keep: self.keep, fair: false, origin };
         let client = Client { id: CLIENT, host: "h".into(), pid: 9 };
         let context = Context { client: &client, now: self.now, leases: !self.without_leases };
         let answer = self.ledger.apply(&request, context, || {
@@ -128,7 +119,7 @@ fn permits_reuse_the_lowest_index_and_refuse_another_count() {
 #[test]
 fn release_in_doubt_refuses_the_late_acquire_then_leaves_nothing() {
     let mut key = Key::default();
-    key.send(1, Write, Action::Release { in_doubt: true });
+    key.send(1, Write, Action::Release { in_doubt: true, repeat: false });
     assert!(matches!(key.send(1, Write, ACQUIRE), Answer::Gone));
     assert_eq!((key.ledger.info("k", key.now), key.ledger.ends_at()), (None, Some(after(0, REFUSAL))));
     key.pass(REFUSAL);

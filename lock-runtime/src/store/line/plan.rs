@@ -59,7 +59,7 @@ pub(super) fn plan(line: &mut [Entry], asks: &mut [Ask], round: Round) -> Vec<Wr
         let answer = match ask.request.action {
             Action::Acquire { .. } => planner.acquire(ask),
             Action::Renew { token, held_for, .. } => planner.renew(ask, token, held_for),
-            Action::Release { in_doubt } => planner.release(ask, in_doubt),
+            Action::Release { in_doubt, .. } => planner.release(ask, in_doubt),
         };
         ask.answer = answer.filter(|_| round.reads > 0);
     }

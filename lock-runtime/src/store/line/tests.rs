@@ -74,7 +74,6 @@ fn request(client: &Client, serial: u64, mode: Mode) -> Request {
         lease: LEASE,
         keep: Duration::ZERO,
         fair: false,
-        repeat: false,
         origin: Origin::Function("test"),
     }
 }
@@ -198,7 +197,7 @@ async fn process(world: &Shared, modes: &[Mode]) {
             }
         }
         world.borrow_mut().inside.remove(&request.claim);
-        request.action = Action::Release { in_doubt };
+        request.action = Action::Release { in_doubt, repeat: false };
         call(world, &client, &mut line, &request).await;
         stall(world).await;
     }
@@ -259,7 +258,11 @@ fn create_that_comes_after_its_release_in_doubt_blocks_nobody() {
     let (mut server, client) = (Server::default(), Client::new());
     let acquire = request(&client, 1, Mode::Write);
     let late = plan(&mut [], &mut [Ask::new(&acquire)], round(&client, 0, Instant::now()));
-    send(&mut server, &client, &[Request { action: Action::Release { in_doubt: true }, ..acquire.clone() }]);
+    send(
+        &mut server,
+        &client,
+        &[Request { action: Action::Release { in_doubt: true, repeat: false }, ..acquire.clone() }],
+    );
     server.write(late);
     assert_eq!(describe("k", server.read()), None);
     let (answers, _) = send(&mut server, &client, &[request(&client, 2, Mode::Write), acquire]);
@@ -338,7 +341,7 @@ async fn stalled_acquire_writes_no_more_once_its_release_has_overtaken_it() {
 
     let acquire = [request(&client, 1, Mode::Write)];
     let (stalled, ()) = tokio::join!(biased; link.send(&acquire), async {
-        link.send(&[Request { action: Action::Release { in_doubt: false }, ..acquire[0].clone() }]).await.unwrap();
+        link.send(&[Request { action: Action::Release { in_doubt: false, repeat: false }, ..acquire[0].clone() }]).await.unwrap();
         connection.resume.notify_one();
     });
     assert!(matches!(stalled.as_deref(), Ok([Answer::Undecided { .. }])), "{stalled:?}");
@@ -350,6 +353,6 @@ fn release_keeps_min_hold_though_the_remembered_line_lacks_its_grant() {
     let (mut server, client) = (Server::default(), Client::new());
     let job = Request { keep: 10 * LEASE, ..request(&client, 1, Mode::Write) };
     assert!(matches!(send(&mut server, &client, std::slice::from_ref(&job)).0[..], [Answer::Granted(_)]));
-    send(&mut server, &client, &[Request { action: Action::Release { in_doubt: true }, ..job }]);
+    send(&mut server, &client, &[Request { action: Action::Release { in_doubt: true, repeat: false }, ..job }]);
     assert!(matches!(send(&mut server, &client, &[request(&client, 2, Mode::Write)]).0[..], [Answer::Queued { .. }]));
 }

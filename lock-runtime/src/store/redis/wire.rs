@@ -47,7 +47,7 @@ pub(super) enum Reply {
 }
 
 pub(super) fn is_plain_release(request: &Request) -> bool {
-    request.action == Action::Release { in_doubt: false } && request.keep.is_zero() && !request.repeat
+    request.action == Action::Release { in_doubt: false, repeat: false } && request.keep.is_zero()
 }
 
 fn time_to_live(request: &Request) -> Duration {
@@ -95,7 +95,7 @@ impl Call<'_> {
         bytes.extend(rest.iter().map(|request| match request.action {
             Action::Acquire { .. } => 1,
             Action::Renew { .. } => 2,
-            Action::Release { in_doubt } => 3 + u8::from(in_doubt),
+            Action::Release { in_doubt, .. } => 3 + u8::from(in_doubt),
         }));
         for request in rest.iter().filter(|_| shared.ranked) {
             put(bytes, 4, if let Action::Acquire { attempt } = request.action { attempt.into() } else { 0 });

@@ -173,7 +173,7 @@ impl Ballot {
 
     /// Whether it is released everywhere, and no late request of the manager has to be refused.
     pub fn is_over(&self) -> bool {
-        self.request.action == Action::Release { in_doubt: false } && self.seats.iter().all(Seat::is_vacant)
+        matches!(self.request.action, Action::Release { in_doubt: false, .. }) && self.seats.iter().all(Seat::is_vacant)
     }
 
     /// What the answers so far mean for the manager's `action`, which began the round `since`.

@@ -93,7 +93,7 @@ impl Courier {
         }
         if !letters.is_empty() {
             letters.sort_by_key(|letter| match letter.request.action {
-                Action::Release { in_doubt } => u8::from(in_doubt || !letter.request.keep.is_zero()),
+                Action::Release { in_doubt, .. } => u8::from(in_doubt || !letter.request.keep.is_zero()),
                 Action::Renew { .. } => 1,
                 Action::Acquire { .. } => 2,
             });

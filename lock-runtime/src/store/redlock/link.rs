@@ -78,7 +78,7 @@ impl Couriers {
         let mut ballots = self.store.ballots.lock();
         let begin = |request: &Request| {
             let serial = request.claim.serial;
-            let is_new = matches!(request.action, Action::Acquire { .. } | Action::Release { in_doubt: true });
+            let is_new = matches!(request.action, Action::Acquire { .. } | Action::Release { in_doubt: true, .. });
             let ballot = match is_new && !request.fair {
                 true => Some(ballots.entry(serial).or_insert_with(|| Ballot::new(request.clone(), servers, rank, now))),
                 false => ballots.get_mut(&serial),

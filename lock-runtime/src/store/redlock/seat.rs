@@ -102,7 +102,8 @@ impl Seat {
     /// Writes the release of the name before, if that is still due.
     pub fn write_retired(&self, request: &Request, round: u32, out: &mut Vec<Letter>) {
         if let Some(in_doubt) = self.retired {
-            let (action, claim) = (Action::Release { in_doubt }, Self::name(request.claim, self.epoch - 1));
+            let (action, claim) =
+                (Action::Release { in_doubt, repeat: false }, Self::name(request.claim, self.epoch - 1));
             out.push(Letter { request: Request { action, claim, keep: Duration::ZERO, ..request.clone() }, round });
         }
     }
@@ -110,13 +111,13 @@ impl Seat {
     /// Writes `action`, on the terms of `request`.
     pub fn write(&mut self, request: &Request, mut action: Action, round: u32, out: &mut Vec<Letter>) {
         self.write_retired(request, round, out);
-        if !matches!(action, Action::Release { .. }) {
-            (self.known, self.offered) = (true, false);
-            self.unanswered += 1;
-        } else if self.known {
-            action = Action::Release { in_doubt: self.unanswered > 0 };
-        } else {
-            return;
+        match &mut action {
+            Action::Release { in_doubt, .. } if self.known => *in_doubt = self.unanswered > 0,
+            Action::Release { .. } => return,
+            _ => {
+                (self.known, self.offered) = (true, false);
+                self.unanswered += 1;
+            }
         }
         let claim = Self::name(request.claim, self.epoch);
         out.push(Letter { request: Request { action, claim, ..request.clone() }, round });

@@ -35,7 +35,6 @@ impl Claim {
             lease: LEASE,
             keep: Duration::ZERO,
             fair: false,
-            repeat: false,
             origin: Origin::Function("test"),
         };
         let now = Instant::now();
@@ -87,7 +86,7 @@ fn vote_that_was_given_back_does_not_count_when_its_echo_comes() {
     assert!(matches!(claim.answer(1, QUEUED), Some(Answer::Undecided { .. })));
     claim.ask(ACQUIRE);
     claim.since = 1;
-    assert_eq!(claim.write(0)[0].request.action, Action::Release { in_doubt: true });
+    assert_eq!(claim.write(0)[0].request.action, Action::Release { in_doubt: true, repeat: false });
     claim.hear(0, &echo, granted(7));
     assert!(!matches!(claim.answer(2, granted(7)), Some(Answer::Granted(_))));
 }
@@ -145,9 +144,9 @@ fn holder_is_gone_only_if_a_majority_says_so() {
 fn release_is_in_doubt_only_where_a_request_is_unanswered() {
     let mut claim = Claim::holder();
     claim.write(2);
-    claim.ask(Action::Release { in_doubt: false });
+    claim.ask(Action::Release { in_doubt: false, repeat: false });
     let actions = [0, 2].map(|server| claim.write(server)[0].request.action);
-    assert_eq!(actions, [false, true].map(|in_doubt| Action::Release { in_doubt }));
+    assert_eq!(actions, [false, true].map(|in_doubt| Action::Release { in_doubt, repeat: false }));
 }
 
 #[test]
@@ -171,6 +170,6 @@ fn broken_seal_gives_its_votes_back_before_it_pauses() {
     assert!(matches!(claim.answer(0, Answer::Gone), Some(Answer::Undecided { .. })));
     for server in [0, 1] {
         let actions: Vec<_> = claim.write(server).iter().map(|letter| letter.request.action).collect();
-        assert_eq!(actions, [Action::Release { in_doubt: false }]);
+        assert_eq!(actions, [Action::Release { in_doubt: false, repeat: false }]);
     }
 }
