@@ -13,6 +13,8 @@ use crate::{Port, Process, Scratch};
 
 const START_TIME: Duration = Duration::from_secs(120);
 const LOG: &str = "server.log";
+/// How many lines of its log a server shows when its test fails.
+const TAIL: usize = 30;
 
 type Probe = dyn Fn(SocketAddr) -> bool + Send + Sync;
 
@@ -115,6 +117,17 @@ impl Server {
     /// All that it has printed.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(self.dir().join(LOG)).unwrap_or_default()).into_owned()
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            let tail = lines[lines.len().saturating_sub(TAIL)..].join("\n");
+            eprintln!("--- the end of the log of the server on port {} ---\n{tail}", self.port);
+        }
     }
 }
 

@@ -1,11 +1,13 @@
 //! A Cluster of three primaries.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Redis, Setup};
 use crate::block_until;
 
 const SLOTS: usize = 16_384;
+/// How long a replica is given to take over with its primary's consent.
+const ELECTION: Duration = Duration::from_secs(3);
 
 /// A Redis Cluster.
 pub struct Cluster {
@@ -51,6 +53,10 @@ impl Cluster {
                     && node.query::<String>(&["CLUSTER", "INFO"]).contains("cluster_state:ok")
             });
         }
+        for replica in &nodes[3..] {
+            let link = || replica.info::<String>("master_link_status");
+            block_until("the replica has loaded its primary's data", || link().is_some_and(|status| status == "up"));
+        }
         nodes[..3].iter().for_each(|primary| primary.wait_for_replicas(with_replicas.into()));
         Self { url: setup.url("cluster", &nodes), nodes, ids }
     }
@@ -82,9 +88,36 @@ impl Cluster {
     }
 
     /// Has a replica take over from its healthy primary.
+    ///
+    /// Redis drops a failover that takes 5 s, and votes again only after twice the node timeout. So a replica that
+    /// is not elected soon takes over without a vote.
     pub fn fail_over(&self, replica: usize) {
-        self.nodes[replica].query::<()>(&["CLUSTER", "FAILOVER"]);
-        block_until("the replica has taken over", || self.nodes[replica].is_primary());
+        let (replica, start) = (&self.nodes[replica], Instant::now());
+        // It refuses while it has no link to its primary, and once it is the primary.
+        let ask = |how: Option<&str>| redis::cmd("CLUSTER").arg("FAILOVER").arg(how).exec(&mut replica.connection());
+        let mut has_begun = false;
+        block_until("the replica has taken over", || {
+            if start.elapsed() > ELECTION {
+                _ = ask(Some("TAKEOVER"));
+            } else if !has_begun {
+                has_begun = ask(None).is_ok();
+            }
+            replica.is_primary()
+        });
+    }
+
+    /// Sets the node timeout on all the nodes but `silent`, waits until `successor` has replaced that, and sets
+    /// the timeout back. So a stall of the machine at any other time fails no node.
+    pub fn replace_silent(&self, silent: usize, successor: usize, node_timeout: Duration) {
+        const SETTING: &str = "cluster-node-timeout";
+        let set = |value: &str| {
+            let others = self.nodes.iter().enumerate().filter(|(index, _)| *index != silent);
+            others.for_each(|(_, node)| node.query(&["CONFIG", "SET", SETTING, value]));
+        };
+        let (_, before): (String, String) = self.nodes[successor].query(&["CONFIG", "GET", SETTING]);
+        set(&node_timeout.as_millis().to_string());
+        block_until("the replica has taken over", || self.nodes[successor].is_primary());
+        set(&before);
     }
 
     /// Moves a slot from one primary to another, in all three steps.

@@ -63,6 +63,14 @@ impl Redis {
             probe.publish("probe", "").ignore().cmd("WAIT").arg(count).arg(200);
             probe.query::<(usize,)>(&mut connection).is_ok_and(|(acknowledged,)| acknowledged >= count)
         });
+        // `WAIT` covers only what this connection wrote, and a Cluster does not replicate `PUBLISH`.
+        let written = self.info::<u64>("master_repl_offset");
+        let has_all = |replica: &usize| {
+            let line = self.info::<String>(&format!("slave{replica}")).filter(|line| line.contains("state=online"));
+            line.and_then(|line| line.split(',').find_map(|part| part.strip_prefix("offset=")?.parse().ok())) >= written
+        };
+        let connected = || self.info("connected_slaves").unwrap_or(0);
+        block_until("the replicas have all that was written", || (0..connected()).filter(has_all).count() >= count);
     }
 
     /// Closes this replica's link to its primary, and keeps it closed until [`rejoin`](Self::rejoin) or a

@@ -5,13 +5,21 @@ use std::net::SocketAddr;
 use lock_runtime::{Builder, ConnectError, HealthState};
 use lock_tests::{PATIENCE, Port, Proxy, Redis};
 
-use crate::suite::{Fixture, conformance, tools::*};
+use crate::{
+    redis::{StoredMark, set_sequence},
+    suite::{Fixture, conformance, tools::*},
+};
+
+/// For the tests that wait a lease out. Its holder outlives a stall of 2 s.
+const LEASE: Duration = Duration::from_secs(5);
+/// Each case starts a prefix anew, and so has to be [`trusting`].
+const TRUSTING: &str = "?quiet_period=off";
 
 conformance!(three, processes, leases);
 
 fn three() -> Fixture {
     let servers = start(3);
-    Fixture::new(url(&servers))
+    Fixture::new(url(&servers) + TRUSTING)
         .without_fair()
         .entries(move |prefix| servers.iter().map(|server| server.count_keys(prefix)).max().unwrap())
 }
@@ -24,13 +32,26 @@ mod one_down {
 
     fn two_of_three() -> Fixture {
         let (servers, closed) = (start(2), Port::reserve());
-        let fixture = Fixture::new(format!("{},{}", url(&servers), closed.address()));
+        let fixture = Fixture::new(format!("{},{}{TRUSTING}", url(&servers), closed.address()));
         fixture.without_fair().address(servers[0].address()).keep((servers, closed))
     }
 }
 
 fn start(count: usize) -> Vec<Redis> {
     (0..count).map(|_| Redis::start()).collect()
+}
+
+/// Servers that came into use together, so that none is doubted in a test that cannot be [`trusting`].
+async fn start_in_step(count: usize) -> Vec<Redis> {
+    for _ in 0..4 {
+        let servers = start(count);
+        Client::start(&servers, |it| it).await.locks.shutdown(ONCE).await;
+        let starts: Vec<_> = servers.iter().map(|server| StoredMark::of(server).unwrap().since).collect();
+        if starts.iter().all(|start| start.abs_diff(starts[0]) < 400) {
+            return servers;
+        }
+    }
+    panic!("a client never reaches all its servers at once");
 }
 
 fn url_of(addresses: impl IntoIterator<Item = SocketAddr>) -> String {
@@ -60,6 +81,8 @@ impl Client {
     async fn start(servers: &[Redis], adjust: impl FnOnce(Builder) -> Builder) -> Self {
         let links: Vec<_> = servers.iter().map(|server| Proxy::start(server.address())).collect();
         let locks = adjust(patient(&url_of(links.iter().map(Proxy::address)))).connect().await.unwrap();
+        let lacks_one = async || locks.health().await.warnings.iter().any(|it| it.problem.contains("one server less"));
+        eventually("every server counts", async || !lacks_one().await).await;
         Self { locks, links }
     }
 
@@ -70,11 +93,14 @@ impl Client {
         join_all(self.links.iter().map(until_quiet)).await;
     }
 
-    /// One that only ever reaches these servers.
+    /// A trusting one that only ever reaches these servers.
     async fn reaching(servers: &[Redis], reached: &[usize]) -> Self {
-        let client = Self::start(servers, |it| it).await;
-        (0..servers.len()).filter(|server| !reached.contains(server)).for_each(|server| client.links[server].cut());
-        client
+        Self::start(servers, trusting).await.confined_to(reached)
+    }
+
+    fn confined_to(self, reached: &[usize]) -> Self {
+        (0..self.links.len()).filter(|server| !reached.contains(server)).for_each(|server| self.links[server].cut());
+        self
     }
 }
 
@@ -87,7 +113,8 @@ async fn until_held_on(servers: &[Redis], key: &str) {
 async fn silent_minority_delays_no_call() {
     let mut servers = start(5);
     let (url, room) = (url(&servers), Room::default());
-    let (one, other) = (patient(&url).connect().await.unwrap(), patient(&url).connect().await.unwrap());
+    let connect = async || trusting(patient(&url)).connect().await.unwrap();
+    let (one, other) = (connect().await, connect().await);
     servers[..2].iter_mut().for_each(|server| server.pause());
 
     let calls = (0..40).map(|call| [&one, &other][call % 2].lock("k").run(room.visit(ms(1))));
@@ -106,10 +133,11 @@ async fn silent_minority_delays_no_call() {
 #[tokio::test(flavor = "multi_thread")]
 async fn holder_outlives_a_minority_but_not_a_majority() {
     let mut servers = start(5);
-    let locks = patient(&url(&servers)).lease(ms(1500)).connect().await.unwrap();
+    let locks = patient(&url(&servers)).lease(LEASE).connect().await.unwrap();
     let holder = Holder::enter(locks.lock("k")).await;
+    until_held_on(&servers, "k").await;
     servers[..2].iter_mut().for_each(|server| server.kill());
-    sleep(ms(3000)).await;
+    sleep(LEASE * 3 / 2).await;
     assert!(!holder.held.is_lost());
     let health = locks.health().await;
     assert!(health.is_ready());
@@ -127,11 +155,11 @@ async fn holder_outlives_a_minority_but_not_a_majority() {
 async fn holder_takes_the_servers_that_come_back_and_so_outlives_the_next_minority() {
     let servers = start(3);
     let client = Client::reaching(&servers, &[0, 1]).await;
-    let holder = Holder::enter(client.locks.lock("k").lease(ms(1500))).await;
+    let holder = Holder::enter(client.locks.lock("k").lease(LEASE)).await;
     client.links[2].heal();
     until_held_on(&servers, "k").await;
     client.links[0].cut();
-    sleep(ms(3000)).await;
+    sleep(LEASE * 3 / 2).await;
     holder.finish().await;
 }
 
@@ -169,7 +197,8 @@ async fn waiters_enter_by_age_though_the_servers_heard_of_them_in_other_orders()
         [1, 2].iter().for_each(|other| client.links[(index + other) % 3].silence());
         calls.push(spawn(client.locks.lock("k").run(token())));
         eventually("one server has it in line", async || claims(&servers[index]) > 1).await;
-        sleep(ms(200)).await;
+        // A client knows the servers' time only to within the delay of a reply.
+        sleep(ms(1000)).await;
     }
     clients.iter().rev().flat_map(|client| &client.links).for_each(Proxy::heal);
     until_waiting(&clients[3].locks, "k", 3).await;
@@ -185,7 +214,7 @@ async fn token_from_one_server_is_known_to_the_next_majority() {
     first.warm_up().await;
     // This is as if its clock had once been an hour ahead.
     let hour_ahead = std::time::UNIX_EPOCH.elapsed().unwrap().as_micros() as u64 + 3_600_000_000;
-    crate::redis::set_sequence(&servers[0], hour_ahead);
+    set_sequence(&servers[0], hour_ahead);
 
     let high = assert_enters(first.locks.lock("k")).await;
     assert!(high / 64 > hour_ahead as i64);
@@ -201,21 +230,22 @@ async fn permits_are_distinct_though_each_server_has_missed_a_holder() {
         holders.push((promptly(Holder::enter(client.locks.lock("k").permits(4))).await, client));
     }
     // Each server now counts two holders, and offers an index that is taken.
-    let last = Client::start(&servers, |it| it).await;
+    let last = Client::start(&servers, trusting).await;
     holders.push((soon("the last permit is found", Holder::enter(last.locks.lock("k").permits(4))).await, last));
     let mut permits: Vec<_> = holders.iter().map(|(holder, _)| holder.held.permit().unwrap()).collect();
     permits.sort_unstable();
     assert_eq!(permits, [0, 1, 2, 3]);
 
-    let fifth = patient(&url(&servers)).connect().await.unwrap();
+    let fifth = trusting(patient(&url(&servers))).connect().await.unwrap();
     assert_matches!(fifth.lock("k").permits(4).wait(ms(1000)).run(never_runs()).await, Err(LockError::Busy { .. }));
     assert_eq!(fifth.inspect("k").await.unwrap().unwrap().holders.len(), 4);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn server_that_restarts_empty_makes_no_second_majority() {
-    let mut servers = start(3);
-    let (first, second) = (Client::reaching(&servers, &[0, 1]).await, Client::reaching(&servers, &[1, 2]).await);
+    let mut servers = start_in_step(3).await;
+    let first = Client::start(&servers, |it| it).await.confined_to(&[0, 1]);
+    let second = Client::start(&servers, |it| it).await.confined_to(&[1, 2]);
     let holder = Holder::enter(first.locks.lock("k")).await;
     first.links[1].cut();
     servers[1].restart();
@@ -226,7 +256,7 @@ async fn server_that_restarts_empty_makes_no_second_majority() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn newcomer_tells_an_empty_restart_from_the_other_servers() {
-    let mut servers = start(3);
+    let mut servers = start_in_step(3).await;
     let first = Client::start(&servers, |it| it).await;
     // All three have granted something, and then only two have the lock.
     let warm = first.locks.lock("warm").acquire().await.unwrap();
@@ -254,7 +284,7 @@ async fn list_has_each_lock_once_whichever_majority_has_it() {
         guards.push((client.locks.lock_all(&own).acquire().await.unwrap(), client));
         keys.extend(own);
     }
-    let operator = patient(&url(&servers)).connect().await.unwrap();
+    let operator = trusting(patient(&url(&servers))).connect().await.unwrap();
     assert_eq!(listed(&operator, "").await, keys);
     servers[0].kill();
     assert_eq!(listed(&operator, "").await, keys);

@@ -14,13 +14,6 @@ fn start() -> Fixture {
     Fixture::new(url).short_lease(SHORT_LEASE).entries(move |prefix| servers.count_keys(prefix))
 }
 
-const NODE_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// For the tests in which no node stalls.
-async fn connect_patient(url: &str) -> LockManager {
-    builder(url).request_timeout(PATIENCE).connect().await.unwrap()
-}
-
 /// A key whose lock is in a slot that passes `test`.
 fn key_in(servers: &Cluster, test: impl Fn(u16) -> bool) -> (String, u16) {
     let mut connection = servers.nodes[0].connection();
@@ -28,24 +21,23 @@ fn key_in(servers: &Cluster, test: impl Fn(u16) -> bool) -> (String, u16) {
         let slot = redis::cmd("CLUSTER").arg("KEYSLOT").arg(format!("lock:{key}")).query(&mut connection).unwrap();
         (key, slot)
     };
-    (0..).map(|number| format!("k{number}")).map(with_slot).find(|(_, slot)| test(*slot)).unwrap()
+    (0..1000)
+        .map(|number| format!("k{number}"))
+        .map(with_slot)
+        .find(|(_, slot)| test(*slot))
+        .expect("no key is in such a slot")
 }
 
 fn key_on(servers: &Cluster, node: usize) -> (String, u16) {
     key_in(servers, |slot| servers.owner(slot, 0) == Some(node))
 }
 
-fn scripts_run(node: &Redis) -> u32 {
-    let calls = |name| node.info::<String>(name)?.split([',', '=']).nth(1)?.parse::<u32>().ok();
-    ["cmdstat_eval", "cmdstat_evalsha"].into_iter().filter_map(calls).sum()
-}
-
 #[tokio::test(flavor = "multi_thread")]
 async fn keys_in_many_slots_share_a_script_call_on_each_node() {
     let servers = Cluster::start(false, PATIENCE, &Setup::default());
-    let manager = connect_patient(&servers.url()).await;
+    let manager = connect(&servers.url()).await;
     manager.lock_all(0..900).run(async {}).await.unwrap();
-    assert!(servers.nodes.iter().all(|node| scripts_run(node) < 100));
+    assert!(servers.nodes.iter().all(|node| calls(node, "eval") + calls(node, "evalsha") < 100));
     assert_eq!(warnings(&manager).await, "");
 }
 
@@ -53,7 +45,7 @@ async fn keys_in_many_slots_share_a_script_call_on_each_node() {
 async fn holder_keeps_a_contended_key_at_each_step_of_its_move() {
     let servers = Cluster::start(false, PATIENCE, &Setup::default());
     let (url, (key, slot)) = (servers.url(), key_on(&servers, 0));
-    let (first, second) = join!(connect_patient(&url), connect_patient(&url));
+    let (first, second) = connect_two(&url).await;
     let holder = Holder::enter(first.lock(&key).lease(LEASE)).await;
     let rival = Rival::of(&holder, &second);
     until_waiting(&first, &key, 1).await;
@@ -89,7 +81,7 @@ async fn calls_take_turns_while_their_slot_moves_back_and_forth() {
 #[tokio::test(flavor = "multi_thread")]
 async fn moving_the_slots_of_the_marks_does_not_pause() {
     let servers = Cluster::start(false, PATIENCE, &Setup::default());
-    let manager = connect_patient(&servers.url()).await;
+    let manager = connect(&servers.url()).await;
     let keys = [0, 1, 2].map(|node| key_on(&servers, node).0);
     // The last node's highest slot becomes the first node's highest, and brings its mark along.
     for (from, to) in [(2, 0), (0, 2)] {
@@ -116,17 +108,17 @@ async fn tokens_rise_when_a_slot_moves_to_a_node_with_a_slower_clock() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn holder_survives_the_promotion_of_a_replica_that_lacks_its_lock() {
-    let mut servers = Cluster::start(true, NODE_TIMEOUT, &Setup::default());
+    let mut servers = Cluster::start(true, PATIENCE, &Setup::default());
     let (url, (key, _), (elsewhere, _)) = (servers.url(), key_on(&servers, 1), key_on(&servers, 0));
-    let (first, second) = connect_two(&url).await;
+    let (first, second) = join!(connect_hasty(&url), connect_hasty(&url));
     servers.nodes[1].wait_for_replicas(1);
     servers.nodes[4].leave_primary();
     // The Cluster vouches for the primary in its replica's stead.
-    let holder = Holder::enter(first.lock(&key).lease(LEASE * 3)).await;
-    let bystander = Holder::enter(first.lock(&elsewhere)).await;
+    let holder = Holder::enter(first.lock(&key).lease(FAILOVER_LEASE)).await;
+    let bystander = Holder::enter(first.lock(&elsewhere).lease(FAILOVER_LEASE)).await;
     servers.nodes[1].pause();
     let rival = Rival::of(&holder, &second);
-    eventually("the replica takes over", async || servers.nodes[4].is_primary()).await;
+    servers.replace_silent(1, 4, ms(2000));
     second.lock(format!("{{lock:{key}}}")).run(async {}).await.unwrap();
     rival.follows(holder, &second).await;
     bystander.finish().await;
@@ -137,7 +129,7 @@ async fn clients_follow_when_a_live_primary_is_demoted() {
     let servers = Cluster::start(true, PATIENCE, &Setup::default());
     let (url, (key, _)) = (servers.url(), key_on(&servers, 0));
     let (first, second) = connect_two(&url).await;
-    let holder = Holder::enter(first.lock(&key)).await;
+    let holder = Holder::enter(first.lock(&key).lease(FAILOVER_LEASE)).await;
     let rival = Rival::of(&holder, &second);
     servers.fail_over(3);
     second.lock(format!("{{lock:{key}}}")).run(async {}).await.unwrap();
@@ -148,7 +140,7 @@ async fn clients_follow_when_a_live_primary_is_demoted() {
 async fn primary_that_is_cut_off_with_a_client_stops_confirming() {
     let mut servers = Cluster::start(true, PATIENCE, &Setup::default());
     let (key, _) = key_on(&servers, 0);
-    let manager = connect(&servers.url()).await;
+    let manager = connect_hasty(&servers.url()).await;
     let holder = Holder::enter(manager.lock(&key)).await;
     servers.nodes[1..].iter_mut().for_each(|node| node.pause());
     assert_eq!(holder.loss().await, LossReason::Expired);
@@ -158,17 +150,24 @@ async fn primary_that_is_cut_off_with_a_client_stops_confirming() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn holder_survives_the_flush_and_the_restart_of_its_node() {
-    let mut servers = Cluster::start(false, PATIENCE, &Setup::default());
-    let (key, _) = key_on(&servers, 1);
-    // A node that has restarted takes no writes for two seconds.
-    let holder = Holder::enter(connect(&servers.url()).await.lock(&key).lease(LEASE * 2)).await;
-    servers.nodes[1].query::<()>(&["FLUSHALL"]);
-    let newcomer = builder(&servers.url()).connect_lazy().unwrap();
-    let rival = Rival::of(&holder, &newcomer);
-    eventually("the holder is back", async || newcomer.inspect(&key).await.unwrap().is_some()).await;
-    servers.nodes[1].restart();
-    newcomer.lock(format!("{{lock:{key}}}")).run(async {}).await.unwrap();
-    rival.follows(holder, &newcomer).await;
+    with_prompt_survivor(async || {
+        let mut servers = Cluster::start(false, PATIENCE, &Setup::default());
+        let (key, _) = key_on(&servers, 1);
+        // A node that has restarted takes no writes for two seconds.
+        let holder = Holder::enter(connect(&servers.url()).await.lock(&key).lease(FAILOVER_LEASE)).await;
+        servers.nodes[1].query::<()>(&["FLUSHALL"]);
+        let newcomer = builder(&servers.url()).connect_lazy().unwrap();
+        let rival = Rival::of(&holder, &newcomer);
+        if !spoke_in_time(&servers.nodes[1]).await {
+            return false;
+        }
+        eventually("the holder is back", async || newcomer.inspect(&key).await.unwrap().is_some()).await;
+        servers.nodes[1].restart();
+        newcomer.lock(format!("{{lock:{key}}}")).run(async {}).await.unwrap();
+        rival.follows(holder, &newcomer).await;
+        true
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -185,12 +184,12 @@ async fn mistakes_in_the_url_are_named() {
 async fn quiet_period_follows_a_slot_that_moves() {
     let servers = Cluster::start(false, PATIENCE, &Setup::default());
     let (url, (key, slot)) = (servers.url(), key_on(&servers, 0));
-    let manager = connect_patient(&url).await;
+    let manager = connect(&url).await;
     manager.lock(&key).lease(LONG_LEASE).run(async {}).await.unwrap();
     servers.nodes[0].query::<()>(&["FLUSHALL"]);
     assert!(!manager.health().await.is_ready());
     servers.move_slot(slot, 0, 1);
     let refusal = async |manager: &LockManager| manager.lock(&key).wait(ONCE).run(never_runs()).await.unwrap_err();
     eventually("the new owner refuses", async || refusal(&manager).await.to_string().contains("has taken slots")).await;
-    assert_matches!(refusal(&connect_patient(&url).await).await, LockError::Unavailable { .. });
+    assert_matches!(refusal(&connect(&url).await).await, LockError::Unavailable { .. });
 }

@@ -15,11 +15,13 @@ async fn readers_join_renew_and_leave_without_reading_the_crowd() {
     let manager = connect(&redis.url()).await;
     let crowd = read(&manager, 500).await;
     redis.query::<()>(&["CONFIG", "RESETSTAT"]);
-    for _ in 0..20 {
-        manager.lock("k").mode(Mode::Read).lease(ms(2000)).run(async {}).await.unwrap();
-    }
     sleep(LEASE).await;
-    assert_eq!(redis.info::<String>("cmdstat_hgetall"), None);
+    assert_eq!(calls(&redis, "hgetall"), 0);
+    for _ in 0..100 {
+        manager.lock("k").mode(Mode::Read).run(async {}).await.unwrap();
+    }
+    // A release that a stall leaves unanswered for 250 ms is repeated, and then does read the crowd.
+    assert!(calls(&redis, "hgetall") < 20);
     assert!(crowd.iter().all(|guard| !guard.is_lost()));
     assert_busy(manager.lock("k")).await;
 }

@@ -39,36 +39,52 @@ async fn first_start_is_quiet_for_under_a_second() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn holder_survives_an_empty_restart_and_tokens_rise_after_a_burst() {
-    let mut redis = Redis::start();
-    let first = connect(&redis.url()).await;
-    let highest = burst(&first).await;
-    let holder = Holder::enter(first.lock("k")).await;
-    redis.restart();
-    let newcomer = lazy(&redis.url());
-    Rival::of(&holder, &newcomer).follows(holder, &newcomer).await;
-    assert_rising(&[highest, assert_enters(newcomer.lock("burst0")).await]);
+    with_prompt_survivor(async || {
+        let mut redis = Redis::start();
+        let first = connect(&redis.url()).await;
+        let highest = burst(&first).await;
+        let holder = Holder::enter(first.lock("k").lease(RESTART_LEASE)).await;
+        redis.restart();
+        let newcomer = lazy(&redis.url());
+        let rival = Rival::of(&holder, &newcomer);
+        if !spoke_in_time(&redis).await {
+            return false;
+        }
+        rival.follows(holder, &newcomer).await;
+        assert_rising(&[highest, assert_enters(newcomer.lock("burst0")).await]);
+        true
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn holder_survives_a_snapshot_in_which_an_earlier_holder_has_its_key() {
     let mut redis = Redis::start();
     let (first, second) = connect_two(&redis.url()).await;
-    let earlier = Holder::enter(first.lock("k")).await;
+    let earlier = Holder::enter(first.lock("k").lease(RESTART_LEASE)).await;
     redis.query::<()>(&["SAVE"]);
     earlier.finish().await;
-    let holder = Holder::enter(second.lock("k")).await;
+    let holder = Holder::enter(second.lock("k").lease(RESTART_LEASE)).await;
     redis.restart();
     Rival::of(&holder, &first).follows(holder, &first).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn holder_survives_a_flush_that_a_newcomer_sees_first() {
-    let redis = Redis::start();
-    // Its first renewal is due well after a first start's quiet second.
-    let holder = Holder::enter(connect(&redis.url()).await.lock("k").lease(LEASE * 2)).await;
-    redis.query::<()>(&["FLUSHALL"]);
-    let newcomer = lazy(&redis.url());
-    Rival::of(&holder, &newcomer).follows(holder, &newcomer).await;
+    with_prompt_survivor(async || {
+        let redis = Redis::start();
+        // Its first renewal is due well after a first start's quiet second.
+        let holder = Holder::enter(connect(&redis.url()).await.lock("k").lease(RESTART_LEASE)).await;
+        redis.query::<()>(&["FLUSHALL"]);
+        let newcomer = lazy(&redis.url());
+        let rival = Rival::of(&holder, &newcomer);
+        if !spoke_in_time(&redis).await {
+            return false;
+        }
+        rival.follows(holder, &newcomer).await;
+        true
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -114,14 +130,14 @@ async fn restart_that_is_older_than_the_leases_costs_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 async fn tokens_rise_though_the_clock_goes_back_in_a_restart() {
     let mut redis = Redis::start();
-    let first = builder(&redis.url()).lease(ms(2000)).connect().await.unwrap();
+    let first = connect(&redis.url()).await;
     let tomorrow = (SystemTime::UNIX_EPOCH.elapsed().unwrap() + Duration::from_secs(86_400)).as_micros() as u64;
     set_sequence(&redis, tomorrow);
     let before = [assert_enters(first.lock("k")).await, assert_enters(first.lock("k")).await];
     assert!(before[0] / 64 > tomorrow as i64);
     redis.restart();
     assert_refused(&first, &["restarted"]).await;
-    assert_rising(&[before[0], before[1], assert_enters(lazy(&redis.url()).lock("k")).await]);
+    assert_rising(&[before[0], before[1], lazy(&redis.url()).lock("k").run(token()).await.unwrap()]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -147,7 +163,7 @@ async fn holder_survives_the_eviction_of_its_key() {
     let (first, second) = connect_two(&redis.url()).await;
     assert!(warnings(&first).await.contains("volatile-lru"));
     assert_enters(second.lock("k")).await;
-    let holder = Holder::enter(first.lock("k")).await;
+    let holder = Holder::enter(first.lock("k").lease(RESTART_LEASE)).await;
     fill_until_evicted(&redis, "lock:k");
     let rival = Rival::of(&holder, &second);
     assert_refused(&second, &["evicted", "ignore_evictions=true"]).await;
@@ -160,7 +176,7 @@ async fn holder_survives_the_eviction_of_its_key() {
 #[tokio::test(flavor = "multi_thread")]
 async fn holders_renew_release_and_are_revoked_on_a_full_server() {
     let redis = Redis::start();
-    let manager = builder(&redis.url()).lease(ms(2000)).connect().await.unwrap();
+    let manager = connect(&redis.url()).await;
     let (holder, revoked) = join!(Holder::enter(manager.lock("k")), Holder::enter(manager.lock("revoked")));
     redis.query::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
     assert_matches!(manager.health().await.state, HealthState::Down { cause } if cause.to_string().contains("OOM"));
@@ -168,7 +184,7 @@ async fn holders_renew_release_and_are_revoked_on_a_full_server() {
     assert!(error.to_string().contains("OOM"), "{error}");
     assert_eq!(manager.force_release("revoked").await.unwrap(), 1);
     assert_eq!(revoked.loss().await, LossReason::Revoked);
-    sleep(ms(4000)).await;
+    sleep(LEASE * 3 / 2).await;
     holder.finish().await;
     assert_unused(&manager, "k").await;
 }

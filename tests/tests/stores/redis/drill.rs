@@ -6,18 +6,35 @@ use tokio::task::JoinHandle;
 
 pub use crate::suite::tools::*;
 
-/// Long enough for a holder to outlive a restart on a busy machine. A quiet period is as long.
+/// The usual lease, whose holder outlives a stall of 2 s. A quiet period is as long.
 pub const LEASE: Duration = Duration::from_secs(5);
+/// Long enough for a holder to outlive a restart on a busy machine.
+pub const RESTART_LEASE: Duration = Duration::from_secs(10);
+/// The same for a failover.
+pub const FAILOVER_LEASE: Duration = Duration::from_secs(20);
 
 /// For the conformance suite, where each link has handshakes or several connections to make.
 pub const SHORT_LEASE: Duration = Duration::from_secs(3);
 
 pub fn builder(url: &str) -> Builder {
-    LockManager::builder(url).lease(LEASE).wait(PATIENCE).request_timeout(ms(2000))
+    LockManager::builder(url).lease(LEASE).wait(PATIENCE * 2).request_timeout(PATIENCE)
 }
 
 pub async fn connect(url: &str) -> LockManager {
     builder(url).connect().await.unwrap()
+}
+
+/// A manager that gives a request up after 2 s, for the tests in which a server or a link stalls.
+pub async fn connect_hasty(url: &str) -> LockManager {
+    let start = Instant::now();
+    loop {
+        match builder(url).request_timeout(ms(2000)).connect().await {
+            Ok(manager) => return manager,
+            Err(error @ ConnectError::Setting { .. }) => panic!("{error}"),
+            Err(error) => assert!(start.elapsed() < PATIENCE, "{error}"),
+        }
+        sleep(ms(50)).await;
+    }
 }
 
 /// Two managers, which meet only in the store.
@@ -56,6 +73,41 @@ async fn until_waiting_or_done(manager: &LockManager, key: &str, rival: &JoinHan
     eventually("the rival is in line", async || rival.is_finished() || waits().await).await;
 }
 
+/// Plays a scene in which a survivor has 0.9 s to speak, and again if a busy machine has kept it from that.
+/// The scene returns whether it [spoke in time](spoke_in_time).
+pub async fn with_prompt_survivor(scene: impl AsyncFn() -> bool) {
+    for _ in 0..4 {
+        if scene().await {
+            return;
+        }
+    }
+    panic!("the survivor never speaks in time");
+}
+
+/// Waits until a client has said that `redis` used to have data, and tells whether it was still granting nothing.
+pub async fn spoke_in_time(redis: &Redis) -> bool {
+    eventually("the survivor speaks", async || StoredMark::of(redis).is_some_and(|mark| !mark.is_first)).await;
+    StoredMark::of(redis).is_some_and(|mark| mark.reassert_until == mark.quiet_until)
+}
+
+/// The mark of the only prefix in use. Times are the server's, in milliseconds.
+pub struct StoredMark {
+    is_first: bool,
+    pub since: u64,
+    quiet_until: u64,
+    reassert_until: u64,
+}
+
+impl StoredMark {
+    pub fn of(redis: &Redis) -> Option<Self> {
+        let names: Vec<String> = redis.query(&["KEYS", "*lock:mark*"]);
+        // A gate's name is its mark's, and more.
+        let text: String = redis.query(&["GET", names.iter().min()?]);
+        let numbers: Vec<_> = text.split_whitespace().map(|word| u64::from_str_radix(word, 16).unwrap()).collect();
+        Some(Self { is_first: numbers[4] == 0, since: numbers[5], quiet_until: numbers[6], reassert_until: numbers[7] })
+    }
+}
+
 /// Asserts that a call is soon `Unavailable`, with all of `words` in the message.
 pub async fn assert_refused(manager: &LockManager, words: &[&str]) {
     let start = Instant::now();
@@ -87,8 +139,14 @@ pub async fn warnings(manager: &LockManager) -> String {
 
 /// Many calls on distinct keys at full speed. Returns the highest token.
 pub async fn burst(manager: &LockManager) -> i64 {
-    let calls = (0..3000).map(|key| spawn(manager.lock(format!("burst{key}")).run(token())));
-    join_all(calls).await.into_iter().map(|token| token.unwrap().unwrap()).max().unwrap()
+    let tasks = (0..3000).map(|key| spawn(manager.lock(format!("burst{key}")).run(token())));
+    join_all(tasks).await.into_iter().map(|token| token.unwrap().unwrap()).max().unwrap()
+}
+
+/// How often the server has run `command`, in scripts too.
+pub fn calls(redis: &Redis, command: &str) -> u32 {
+    let statistics = redis.info::<String>(&format!("cmdstat_{command}"));
+    statistics.map_or(0, |line| line.split([',', '=']).nth(1).unwrap().parse().unwrap())
 }
 
 /// Sets the last sequence of the only prefix in use, as a clock that was ahead would have.

@@ -58,7 +58,7 @@ async fn holder_survives_a_snapshot_without_info() {
     let (mut redis, url) = with_user("lock:", BARE);
     let manager = connect(&url).await;
     redis.query::<()>(&["SAVE"]);
-    let holder = Holder::enter(manager.lock("k")).await;
+    let holder = Holder::enter(manager.lock("k").lease(RESTART_LEASE)).await;
     redis.restart();
     assert_refused(&manager, &["older data", "quiet_period=off"]).await;
     let newcomer = connect(&url).await;

@@ -15,7 +15,7 @@ mod tls;
 
 use lock_tests::Redis;
 
-pub use self::drill::set_sequence;
+pub use self::drill::{StoredMark, set_sequence};
 use crate::suite::{Fixture, conformance};
 
 conformance!(start, processes, leases, links);

@@ -17,7 +17,7 @@ fn start() -> Fixture {
 #[tokio::test(flavor = "multi_thread")]
 async fn grant_that_the_only_replica_has_missed_does_not_count() {
     let mut servers = Replicated::start(1, &Setup::default());
-    let old = connect(&servers.nodes[0].url()).await;
+    let old = connect_hasty(&servers.nodes[0].url()).await;
     let holder = Holder::enter(old.lock("k")).await;
     servers.link(1).silence();
     assert_refused(&old, &["no replica", "replica_ack=off"]).await;
@@ -45,12 +45,12 @@ async fn promoted_replica_that_lagged_waits_out_the_locks_that_it_lacks() {
 #[tokio::test(flavor = "multi_thread")]
 async fn deposed_primary_neither_renews_nor_grants_even_to_a_newcomer() {
     let mut servers = Replicated::start(1, &Setup::default());
-    let holder = Holder::enter(connect(&servers.nodes[0].url()).await.lock("k")).await;
+    let holder = Holder::enter(connect_hasty(&servers.nodes[0].url()).await.lock("k")).await;
     servers.promote(1);
     Rival::of(&holder, &connect(&servers.nodes[1].url()).await).enters().await;
     assert_eq!(holder.loss().await, LossReason::Expired);
 
-    let newcomer = connect(&servers.nodes[0].url()).await;
+    let newcomer = connect_hasty(&servers.nodes[0].url()).await;
     assert_refused(&newcomer, &["no replica", "replica_ack=off"]).await;
     assert_matches!(newcomer.health().await.state, HealthState::Down { .. });
     assert_enters(connect(&format!("{}?replica_ack=off", servers.nodes[0].url())).await.lock("other")).await;
@@ -60,7 +60,7 @@ async fn deposed_primary_neither_renews_nor_grants_even_to_a_newcomer() {
 async fn waiter_does_not_start_on_a_hand_over_that_no_replica_has() {
     let servers = Replicated::start(1, &Setup::default());
     let url = servers.nodes[0].url();
-    let (first, second) = connect_two(&url).await;
+    let (first, second) = join!(connect_hasty(&url), connect_hasty(&url));
     let (holder, room) = (Holder::enter(first.lock("k").lease(LONG_LEASE)).await, Room::default());
     let waiter = spawn(second.lock("k").run(room.visit(ONCE)));
     until_waiting(&first, "k", 1).await;
@@ -97,7 +97,7 @@ async fn primary_that_lost_its_locks_while_it_was_a_replica_is_quiet() {
     servers.nodes[1].wait_for_replicas(1);
     servers.promote(0);
     assert_refused(&manager, &["failover", "quiet_period=off"]).await;
-    assert_enters(manager.lock("k")).await;
+    manager.lock("k").run(async {}).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -117,7 +117,7 @@ async fn refused_wait_matters_only_with_replicas() {
 async fn replica_is_found_without_info() {
     let servers = Replicated::start(1, &Setup::default());
     servers.nodes[0].query::<()>(&["ACL", "SETUSER", "blind", "on", "nopass", "~*", "&*", "+@all", "-info"]);
-    let manager = connect(&format!("redis://blind@{}", servers.nodes[0].address())).await;
+    let manager = connect_hasty(&format!("redis://blind@{}", servers.nodes[0].address())).await;
     eventually("the replica is seen", async || {
         assert_enters(manager.lock("k")).await;
         servers.link(1).silence();

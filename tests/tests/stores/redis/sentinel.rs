@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use lock_runtime::store::HealthState;
 use lock_tests::{PATIENCE, Sentinel, Setup};
 
 use super::drill::*;
@@ -22,42 +23,42 @@ async fn clients_follow_when_a_live_primary_is_demoted() {
     let url = servers.url();
     let (first, second) = connect_two(&url).await;
     assert_enters(second.lock("k")).await;
-    let holder = Holder::enter(first.lock("k").lease(LEASE * 2)).await;
+    let holder = Holder::enter(first.lock("k").lease(FAILOVER_LEASE)).await;
     let rival = Rival::of(&holder, &second);
     let new = servers.fail_over();
-    eventually("the client has moved", async || !second.health().await.is_ready()).await;
+    eventually("the client has moved", async || matches!(second.health().await.state, HealthState::Quiet { .. })).await;
     rival.follows(holder, &second).await;
     second.lock("k").run(async { assert!(servers.nodes[new].query::<bool>(&["EXISTS", "lock:k"])) }).await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn holder_survives_the_promotion_of_a_replica_that_lacks_its_lock() {
-    let mut servers = Sentinel::start(2, DOWN_AFTER, &Setup::default());
+    let mut servers = Sentinel::start(2, PATIENCE, &Setup::default());
     let url = servers.url();
     let (first, second) = connect_two(&url).await;
     servers.nodes[0].wait_for_replicas(2);
     servers.nodes[2].leave_primary();
-    let holder = Holder::enter(first.lock("k").lease(LEASE * 3)).await;
+    let holder = Holder::enter(first.lock("k").lease(FAILOVER_LEASE)).await;
     servers.nodes[1].kill();
     servers.nodes[0].kill();
     let rival = Rival::of(&holder, &second);
-    assert_eq!(servers.wait_for_successor(0), 2);
+    assert_eq!(servers.replace_silent(0, DOWN_AFTER), 2);
     rival.follows(holder, &second).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn primary_that_is_cut_off_with_a_client_stops_confirming() {
-    let servers = Sentinel::start(1, DOWN_AFTER, &Setup::default());
+    let servers = Sentinel::start(1, PATIENCE, &Setup::default());
     // This client finds the Sentinels as they were, and then loses them along with the primary.
     for sentinel in &servers.sentinels {
         sentinel.query::<()>(&["ACL", "SETUSER", "stranded", "on", ">pw", "+@all"]);
     }
-    let stranded = connect(&format!("{}?sentinel_username=stranded&sentinel_password=pw", servers.url())).await;
+    let stranded = connect_hasty(&format!("{}?sentinel_username=stranded&sentinel_password=pw", servers.url())).await;
     let holder = Holder::enter(stranded.lock("k")).await;
     servers.nodes[1].leave_primary();
     servers.hide(0, true);
     servers.sentinels.iter().for_each(|sentinel| sentinel.query(&["ACL", "DELUSER", "stranded"]));
-    servers.wait_for_successor(0);
+    servers.replace_silent(0, DOWN_AFTER);
     Rival::of(&holder, &connect(&servers.url()).await).enters().await;
     assert_eq!(holder.loss().await, LossReason::Expired);
     assert_matches!(stranded.lock("x").wait(ms(500)).run(never_runs()).await, Err(LockError::Unavailable { .. }));
@@ -67,7 +68,7 @@ async fn primary_that_is_cut_off_with_a_client_stops_confirming() {
 async fn primary_without_its_replica_goes_on_while_most_sentinels_name_it() {
     let mut servers = Sentinel::start(1, PATIENCE, &Setup::default());
     // The others are found through this one.
-    let manager = connect(&format!("redis+sentinel://{}/main", servers.sentinels[0].address())).await;
+    let manager = connect_hasty(&format!("redis+sentinel://{}/main", servers.sentinels[0].address())).await;
     let holder = Holder::enter(manager.lock("k")).await;
     servers.nodes[1].pause();
     servers.sentinels[0].pause();

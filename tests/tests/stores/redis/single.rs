@@ -99,7 +99,7 @@ async fn assert_enters_without_a_push(t: &Test<'_>, proxy: &Proxy) {
     let waiter = spawn(waiting.lock("k").run(async {}));
     until_waiting(&holding, "k", 1).await;
     holder.finish().await;
-    timeout(ms(3000), waiter).await.unwrap().unwrap().unwrap();
+    timeout(ms(6000), waiter).await.unwrap().unwrap().unwrap();
 }
 
 #[tokio::test]

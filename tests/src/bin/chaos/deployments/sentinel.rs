@@ -100,16 +100,8 @@ pub fn sentinel() -> Deployment<Sentinel> {
             scene.regroup();
         }),
         Fault::losing_data("fail over by hand", |scene| {
-            let old = scene.regroup();
-            // A Sentinel gives a failover up if the replica is slow, and does not try again by itself.
-            settle("the Sentinels have failed over", || {
-                let mut sentinel = scene.servers.sentinels[0].connection();
-                let is_done = scene.servers.primary() != old;
-                if !is_done && !scene.replicas(old).any(Redis::is_primary) {
-                    _ = redis::cmd("SENTINEL").arg("FAILOVER").arg("main").exec(&mut sentinel);
-                }
-                is_done.then_some(())
-            });
+            scene.regroup();
+            scene.servers.fail_over();
             scene.linger();
             scene.regroup();
         }),
