@@ -12,7 +12,7 @@ use std::{
 use async_trait::async_trait;
 use etcd_client::{
     Client, Compare, CompareOp, Error, GetOptions, KeyValue, KvClient, LeaseClient, PutOptions, Txn, TxnOp,
-    TxnOpResponse, WatchFilterType, WatchOptions,
+    TxnOpResponse, TxnResponse, WatchFilterType, WatchOptions,
 };
 use futures_util::{
     StreamExt,
@@ -25,7 +25,7 @@ use tonic::Code;
 use super::{failure, leases::Leases, watches::Watches};
 use crate::store::{
     Warning,
-    line::{Connection, Entry, Record, Step, Write},
+    line::{Connection, Entry, Record, Step, WRITES_PER_TRANSACTION, Write},
 };
 
 const SEPARATOR: u8 = 0xFF;
@@ -44,7 +44,7 @@ pub(super) struct Etcd {
 }
 
 impl Etcd {
-    pub async fn open(client: &Client, prefix: String, leases: Arc<Leases>) -> Result<Self, Error> {
+    pub async fn open(client: &Client, prefix: String, leases: Arc<Leases>) -> Result<Self, StoreError> {
         let etcd = Self {
             kv: client.kv_client().max_decoding_message_size(usize::MAX),
             lease: client.lease_client(),
@@ -52,9 +52,14 @@ impl Etcd {
             leases,
             prefix,
         };
-        // A linearizable read, which needs a majority and the right to the prefix.
-        etcd.kv.clone().get(etcd.bell(), None).await?;
+        etcd.probe().await?;
         Ok(etcd)
+    }
+
+    async fn commit(&self, operations: Vec<TxnOp>) -> Result<TxnResponse, StoreError> {
+        let response = self.kv.clone().txn(Txn::new().and_then(operations)).await;
+        // The cause may be a lease that etcd no longer has.
+        response.inspect_err(|_| self.leases.forget()).map_err(failure)
     }
 
     fn path(&self, key: &str, name: &str) -> Vec<u8> {
@@ -94,28 +99,35 @@ impl Connection for Etcd {
             TxnOp::put(path, record.encode(), Some(PutOptions::new().with_lease(lease)))
         };
 
-        let (mut transactions, mut operations) = (Vec::new(), Vec::new());
-        for Step { key, writes, .. } in steps {
-            if operations.len() + writes.len() >= MAX_OPERATIONS {
-                transactions.push(mem::take(&mut operations));
-            }
+        let operation = |key: &str, write: &Write| {
             let at_version = |name, version: &i64, operation| {
                 let unchanged = Compare::mod_revision(self.path(key, name), CompareOp::Equal, *version);
                 TxnOp::txn(Txn::new().when([unchanged]).and_then([operation]))
             };
-            operations.extend(writes.iter().map(|write| match write {
+            match write {
                 Write::Create { name, record } => put(self.path(key, name), record),
                 Write::Update { name, version, record } => at_version(name, version, put(self.path(key, name), record)),
                 Write::Delete { name, version } => at_version(name, version, TxnOp::delete(self.path(key, name), None)),
-            }));
+            }
+        };
+
+        let (mut transactions, mut operations) = (Vec::new(), Vec::new());
+        for Step { key, writes, .. } in steps {
+            let mut chunks = writes.chunks(WRITES_PER_TRANSACTION);
+            let last = chunks.next_back().unwrap_or_default();
+            // One after another, so that the entries are in the order of their requests.
+            for chunk in chunks {
+                self.commit(chunk.iter().map(|write| operation(key, write)).collect()).await?;
+            }
+            if operations.len() + last.len() >= MAX_OPERATIONS {
+                transactions.push(mem::take(&mut operations));
+            }
+            operations.extend(last.iter().map(|write| operation(key, write)));
             operations.push(TxnOp::get(self.path(key, ""), Some(GetOptions::new().with_range(self.end(key)))));
         }
         transactions.extend((!operations.is_empty()).then_some(operations));
 
-        let commit = |operations| async { self.kv.clone().txn(Txn::new().and_then(operations)).await };
-        let responses = try_join_all(transactions.into_iter().map(commit)).await;
-        // The cause may be a lease that etcd no longer has.
-        let responses = responses.inspect_err(|_| self.leases.forget()).map_err(failure)?;
+        let responses = try_join_all(transactions.into_iter().map(|operations| self.commit(operations))).await?;
         let lines = responses.iter().flat_map(|response| response.op_responses()).filter_map(|result| match result {
             TxnOpResponse::Get(line) => Some(line.kvs().iter().filter_map(entry).collect()),
             _ => None,
@@ -178,6 +190,11 @@ impl Connection for Etcd {
     async fn rings(&self) -> Result<BoxStream<'static, ()>, StoreError> {
         let options = WatchOptions::new().with_filters([WatchFilterType::NoDelete]);
         Ok(self.watches.start(self.bell(), options).await.map_err(failure)?.map(drop).boxed())
+    }
+
+    async fn probe(&self) -> Result<(), StoreError> {
+        // A linearizable read, which needs a majority and the right to the prefix.
+        self.kv.clone().get(self.bell(), None).await.map(drop).map_err(failure)
     }
 
     async fn check(&self) -> Result<Vec<Warning>, StoreError> {

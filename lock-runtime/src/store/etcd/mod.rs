@@ -4,7 +4,7 @@ mod connection;
 mod leases;
 mod watches;
 
-use std::{error::Error as _, future::ready, io, sync::Arc};
+use std::{error::Error as _, future::ready, io, sync::Arc, time::Duration};
 
 use etcd_client::{Channel, Client, ConnectOptions, Error};
 use futures_util::FutureExt;
@@ -20,6 +20,9 @@ use super::{
 };
 
 const DEFAULT_PORT: u16 = 2379;
+/// Load balancers forget an idle connection without a word, and etcd's own pings are two hours apart.
+/// It hangs up on a client that pings more often than every five seconds.
+const PING_EVERY: Duration = Duration::from_secs(15);
 
 pub(super) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
     if !config.address.path.is_empty() {
@@ -50,7 +53,8 @@ async fn connect(
     let mut socket = Some(TokioIo::new(transport.connect(&endpoint, &["h2"]).await?));
     let connector = tower::service_fn(move |_| ready(socket.take().ok_or(io::Error::other("etcd hung up"))));
     let target = Endpoint::from_shared(format!("http://{endpoint}")).map_err(StoreError::setting)?;
-    let channel = target.connect_with_connector_lazy(connector);
+    let channel =
+        target.http2_keep_alive_interval(PING_EVERY).keep_alive_while_idle(true).connect_with_connector_lazy(connector);
 
     let mut options = ConnectOptions::new().with_require_leader(true);
     match (credentials.username, credentials.password) {
@@ -59,7 +63,7 @@ async fn connect(
         (None, None) => {}
     }
     let client = Client::from_channel(Channel::Tonic(channel), Some(options)).await.map_err(failure)?;
-    Ok(Arc::new(Etcd::open(&client, prefix, leases).await.map_err(failure)?))
+    Ok(Arc::new(Etcd::open(&client, prefix, leases).await?))
 }
 
 fn failure(error: Error) -> StoreError {

@@ -3,11 +3,10 @@
 use std::{
     collections::HashMap,
     sync::atomic::{AtomicI64, Ordering::Relaxed},
-    task::{Context, Poll},
 };
 
 use etcd_client::{Error, WatchClient, WatchOptions, WatchResponse};
-use futures_util::{Stream, stream::poll_fn};
+use futures_util::{Stream, stream::unfold};
 use parking_lot::Mutex;
 use tokio::{
     sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel},
@@ -41,7 +40,7 @@ impl Watches {
         _ = self.commands.send(Command::Start { id, key, options: options.with_watch_id(id), responses });
         let mut watch = Watch { id, receiver, commands: self.commands.clone() };
         watch.receiver.recv().await.ok_or_else(|| Error::WatchError("etcd did not start the watch".into()))?;
-        Ok(poll_fn(move |cx| watch.poll(cx)))
+        Ok(unfold(watch, |mut watch| async { Some((watch.receiver.recv().await?, watch)) }))
     }
 }
 
@@ -55,12 +54,6 @@ struct Watch {
     id: i64,
     receiver: UnboundedReceiver<WatchResponse>,
     commands: UnboundedSender<Command>,
-}
-
-impl Watch {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<WatchResponse>> {
-        self.receiver.poll_recv(cx)
-    }
 }
 
 impl Drop for Watch {

@@ -1,9 +1,12 @@
 //! Carries plans to the server, and follows the lines that claims wait in.
+//!
+//! A batch is answered as a whole, and a grant that comes late is of no use. So on a slow server a batch
+//! [ends early](Deadline), and the claims that it leaves undecided go on from the remembered line in the next.
 
 use std::{
     collections::HashMap,
     sync::{Arc, Weak},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use futures_util::StreamExt;
@@ -13,9 +16,8 @@ use smallvec::SmallVec;
 use super::{
     LineStore,
     memory::{Line, Memory, Watch},
-    nodes::Borrowed,
     plan::{Ask, Round, plan},
-    server::{Connection, Step},
+    server::{Connection, MAX_WRITES, Step},
 };
 use crate::store::{Action, Answer, Notice, PLACE, Request};
 
@@ -60,7 +62,45 @@ impl Drop for Batch<'_> {
     }
 }
 
+/// How long a batch may take, by the answers that it has so far.
+struct Deadline {
+    start: Instant,
+    request_timeout: Duration,
+    limit: Duration,
+}
+
+impl Deadline {
+    fn new(request_timeout: Duration) -> Self {
+        Self { start: Instant::now(), request_timeout, limit: Duration::MAX }
+    }
+
+    fn tighten(&mut self, job: &Job, reads: usize) {
+        // Some answers take two exchanges in one batch.
+        if reads >= 2 || job.asks.iter().any(|ask| ask.answer.is_some()) {
+            self.limit = self.limit.min(self.request_timeout / 4 * 3);
+        }
+        let leases =
+            job.asks.iter().filter(|ask| matches!(ask.answer, Some(Answer::Granted(_) | Answer::Renewed { .. })));
+        self.limit = leases.map(|ask| ask.request.lease / 4).fold(self.limit, Duration::min);
+    }
+
+    fn allows(&self, exchange: Duration) -> bool {
+        self.start.elapsed() + exchange <= self.limit
+    }
+}
+
 impl Job<'_> {
+    /// Whether it can be left to a later batch. Only an `Acquire` has an answer for that.
+    fn can_wait(&self) -> bool {
+        self.asks.iter().all(|ask| ask.answer.is_some() || matches!(ask.request.action, Action::Acquire { .. }))
+    }
+
+    fn put_off(&mut self) {
+        for ask in &mut self.asks {
+            ask.answer.get_or_insert(Answer::Undecided { retry_after: Duration::ZERO });
+        }
+    }
+
     /// Once there is none, wakes the waiters that the job has made room for.
     fn next_step(&mut self, line: &mut Line, round: Round, notices: &mut Vec<Notice>) -> Option<Step> {
         let unanswered = self.asks.iter().filter(|ask| ask.answer.is_none());
@@ -89,7 +129,7 @@ impl Job<'_> {
 
 impl LineStore {
     pub(super) async fn answer(&self, requests: &[Request]) -> Result<Vec<Answer>, StoreError> {
-        let batch = Batch::begin(self, requests);
+        let batch = &Batch::begin(self, requests);
         let mut jobs = Vec::new();
         let mut job_of = HashMap::new();
         let mut places = Vec::with_capacity(requests.len());
@@ -102,29 +142,38 @@ impl LineStore {
             jobs[job].asks.push(Ask::new(request));
         }
 
-        let server = self.nodes.borrow().await?;
-        let start = Instant::now();
-        self.drive(&*server, &mut jobs, batch.number).await?;
-        self.memory.lock().note_latency(start.elapsed());
-        for job in &mut jobs {
-            job.stop_overtaken(&self.memory.lock(), batch.number);
-            if job.asks.iter().any(|ask| matches!(ask.answer, Some(Answer::Queued { .. }))) {
-                self.watch(&server, &job.key);
+        let deadline = Deadline::new(self.request_timeout);
+        let work = |server: Arc<dyn Connection>| async move {
+            let start = Instant::now();
+            self.drive(&*server, &mut jobs, batch.number, deadline).await?;
+            self.memory.lock().note_latency(start.elapsed());
+            for job in &mut jobs {
+                job.stop_overtaken(&self.memory.lock(), batch.number);
+                if job.asks.iter().any(|ask| matches!(ask.answer, Some(Answer::Queued { .. }))) {
+                    self.watch(&server, &job.key);
+                }
             }
-        }
-        let answers = places.into_iter().map(|(job, ask)| jobs[job].asks[ask].answer.take());
-        server.done(answers.map(|answer| answer.unwrap_or_else(|| Answer::Failed(unsettled()))).collect())
+            let answers = places.into_iter().map(|(job, ask)| jobs[job].asks[ask].answer.take());
+            Ok(answers.map(|answer| answer.unwrap_or_else(|| Answer::Failed(unsettled()))).collect())
+        };
+        self.nodes.with(work).await
     }
 
     /// Reads the lines of `keys`, and removes what has lapsed.
     pub(super) async fn tidy(&self, server: &dyn Connection, keys: Vec<Arc<str>>) -> Result<(), StoreError> {
         let mut jobs: Vec<_> = keys.into_iter().map(|key| Job { key, asks: Vec::new() }).collect();
-        self.drive(server, &mut jobs, 0).await
+        self.drive(server, &mut jobs, 0, Deadline::new(self.request_timeout)).await
     }
 
-    async fn drive(&self, server: &dyn Connection, jobs: &mut [Job<'_>], batch: u64) -> Result<(), StoreError> {
-        let mut open: Vec<_> = jobs.iter_mut().collect();
-        let mut lines = Vec::new().into_iter();
+    async fn drive(
+        &self,
+        server: &dyn Connection,
+        jobs: &mut [Job<'_>],
+        batch: u64,
+        mut deadline: Deadline,
+    ) -> Result<(), StoreError> {
+        let (mut open, start) = (jobs.iter_mut().collect::<Vec<_>>(), Instant::now());
+        let (mut lines, mut last_exchange) = (Vec::new().into_iter(), Duration::ZERO);
         for reads in 0..=MAX_EXCHANGES {
             let (mut steps, mut notices, mut is_sooner) = (Vec::new(), Vec::new(), false);
             {
@@ -132,13 +181,14 @@ impl LineStore {
                 open.retain_mut(|job| {
                     job.stop_overtaken(&memory, batch);
                     // A waiter asks again only after its answer, so on a slow server its place must last longer.
-                    let place = (3 * memory.latency).clamp(PLACE, 5 * PLACE);
+                    let place = (3 * memory.latency.max(now - start)).clamp(PLACE, 5 * PLACE);
                     let round = Round { client: &self.client, reads, place, now };
                     let line = memory.lines.entry(job.key.clone()).or_default();
                     if let Some(entries) = lines.next() {
                         line.absorb(entries);
                     }
                     let step = job.next_step(line, round, &mut notices);
+                    deadline.tighten(job, reads);
                     is_sooner |= memory.schedule(&job.key, self.client.id, now);
                     step.map(|step| steps.push(step)).is_some()
                 });
@@ -150,35 +200,42 @@ impl LineStore {
             if steps.is_empty() || reads == MAX_EXCHANGES {
                 break;
             }
+            if reads > 0 && !deadline.allows(last_exchange) && open.iter().all(|job| job.can_wait()) {
+                open.into_iter().for_each(Job::put_off);
+                break;
+            }
+            let sent = Instant::now();
             lines = server.exchange(&steps).await?.into_iter();
+            last_exchange = sent.elapsed();
         }
         Ok(())
     }
 
-    fn watch(&self, server: &Borrowed, key: &Arc<str>) {
+    fn watch(&self, server: &Arc<dyn Connection>, key: &Arc<str>) {
         let mut memory = self.memory.lock();
         let Some(Line { watch, .. }) = memory.lines.get_mut(key) else { return };
-        if watch.as_ref().is_some_and(|watch| watch.connection == server.number && !watch.task.is_finished()) {
+        let connection = Arc::downgrade(server);
+        if watch.as_ref().is_some_and(|watch| watch.connection.ptr_eq(&connection) && !watch.task.is_finished()) {
             return;
         }
-        let task = tokio::spawn(follow(self.itself.clone(), server.connection.clone(), key.clone()));
-        *watch = Some(Watch { task, connection: server.number });
+        let task = tokio::spawn(follow(self.itself.clone(), server.clone(), key.clone()));
+        *watch = Some(Watch { task, connection });
     }
 }
 
 /// Wakes the claims whose turn comes. If it fails, their next poll starts it again.
 async fn follow(store: Weak<LineStore>, server: Arc<dyn Connection>, key: Arc<str>) -> Option<()> {
-    let mut removals = server.removals(&key).await.ok()?;
+    let mut removals = server.removals(&key).await.ok()?.ready_chunks(MAX_WRITES);
     // For what left before the watch began.
     store.upgrade()?.tidy(&*server, vec![key.clone()]).await.ok()?;
     drop(server);
     loop {
-        let name = removals.next().await?;
+        let names = removals.next().await?;
         let store = store.upgrade()?;
         let notices: Vec<_> = {
             let mut memory = store.memory.lock();
             let line = memory.lines.get_mut(&key)?;
-            line.mark_removed(name);
+            line.mark_removed(names);
             line.next_up(store.client.id).map(Notice::Claim).collect()
         };
         store.push(&notices);

@@ -106,7 +106,7 @@ pub(crate) struct Entry {
     pub record: Record,
     /// How much of its life is left, where the server was asked.
     pub left: Option<Duration>,
-    /// The server says that its life is over.
+    /// Its life was over when it was read.
     pub overdue: bool,
     /// When this process first saw this beat, which is after the owner sent it.
     pub seen: Instant,

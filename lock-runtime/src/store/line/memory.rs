@@ -1,15 +1,18 @@
 //! The lines that this process is in, as it last saw them.
 
 use std::{
-    collections::{BTreeSet, HashMap, VecDeque},
-    sync::Arc,
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
 use tokio::task::JoinHandle;
 use uuid::Uuid;
 
-use super::entry::{Entry, Front, State, sort};
+use super::{
+    entry::{Entry, Front, State, sort},
+    server::Connection,
+};
 use crate::store::ClaimId;
 
 /// How long a line is remembered, and watched, after this process has left it: a hot key's next claim is near.
@@ -20,8 +23,7 @@ const RECENT_REMOVALS: usize = 32;
 /// A task that follows a line's removals, and ends when this is dropped.
 pub(super) struct Watch {
     pub task: JoinHandle<Option<()>>,
-    /// The number of the connection that it uses.
-    pub connection: usize,
+    pub connection: Weak<dyn Connection>,
 }
 
 impl Drop for Watch {
@@ -51,17 +53,19 @@ impl Line {
                 entry.granted = old.granted;
                 entry.gone |= old.gone;
                 if old.record.beat == entry.record.beat {
-                    entry.seen = old.seen;
+                    let read_at = std::mem::replace(&mut entry.seen, old.seen);
+                    entry.overdue = entry.lapses_in(read_at).is_zero();
                 }
             }
         }
         self.entries = entries;
     }
 
-    pub fn mark_removed(&mut self, name: String) {
-        self.entries.iter_mut().filter(|entry| *entry.name == name).for_each(|entry| entry.gone = true);
-        self.removed.truncate(RECENT_REMOVALS - 1);
-        self.removed.push_front(name);
+    pub fn mark_removed(&mut self, names: Vec<String>) {
+        let removed: HashSet<&str> = names.iter().map(|name| &**name).collect();
+        self.entries.iter_mut().for_each(|entry| entry.gone |= removed.contains(&*entry.name));
+        self.removed.extend(names);
+        self.removed.drain(..self.removed.len().saturating_sub(RECENT_REMOVALS));
     }
 
     pub fn present(&self) -> impl Iterator<Item = &Entry> {
@@ -94,6 +98,11 @@ pub(super) struct Memory {
 }
 
 impl Memory {
+    /// The claims of this process that hold a key.
+    pub fn holders(&self) -> impl Iterator<Item = ClaimId> {
+        self.lines.values().flat_map(Line::present).filter(|entry| entry.granted).map(|entry| entry.record.claim)
+    }
+
     pub fn note_latency(&mut self, latency: Duration) {
         self.latency = latency.max(self.latency * 3 / 4);
     }

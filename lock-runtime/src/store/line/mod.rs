@@ -42,7 +42,7 @@ use self::{
 pub(super) use self::{
     entry::{Entry, Record, State},
     nodes::Dial,
-    server::{Connection, Step, Write},
+    server::{Connection, Step, WRITES_PER_TRANSACTION, Write},
     transport::Transport,
 };
 use super::{
@@ -68,6 +68,7 @@ pub(super) struct LineStore {
     memory: Mutex<Memory>,
     visit_sooner: tokio::sync::Notify,
     notify: OnceLock<Notify>,
+    request_timeout: Duration,
     /// The timeout of work that no call waits for.
     patience: Duration,
     needs_sweeping: bool,
@@ -87,6 +88,7 @@ impl LineStore {
             memory: Mutex::default(),
             visit_sooner: tokio::sync::Notify::new(),
             notify: OnceLock::new(),
+            request_timeout: config.request_timeout,
             patience,
             needs_sweeping,
         })
@@ -115,6 +117,29 @@ fn revocation(entry: &Entry) -> Write {
     Write::update(entry, Record { revoked: true, life: record.lease, stamp, ..record.clone() })
 }
 
+async fn revoke(server: Arc<dyn Connection>, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
+    let mut line = server.survey(&[Step::read(key.into())]).await?.concat();
+    keep_live(&mut line);
+    let is_meant = |entry: &&Entry| {
+        !entry.record.claim.client.is_nil() && token.is_none_or(|token| entry.tokens().contains(&token))
+    };
+    // Fixed now, so that whoever holds the key next is left alone.
+    let meant: HashSet<_> = holders(&line).filter(is_meant).map(|entry| entry.name.clone()).collect();
+    for _ in 0..MAX_EXCHANGES + meant.len() / MAX_WRITES {
+        let left = line.iter().filter(|entry| meant.contains(&entry.name) && !entry.record.revoked);
+        let writes: Vec<_> = left.take(MAX_WRITES).map(revocation).collect();
+        if writes.is_empty() {
+            if !meant.is_empty() {
+                server.ring().await?;
+            }
+            return Ok(meant.len());
+        }
+        let known = line.iter().map(|entry| entry.name.clone()).collect();
+        line = server.exchange(&[Step { key: key.into(), known, writes }]).await?.concat();
+    }
+    Err(unsettled())
+}
+
 #[async_trait]
 impl Store for LineStore {
     fn profile(&self) -> Profile {
@@ -123,8 +148,8 @@ impl Store for LineStore {
 
     async fn open(self: Arc<Self>) -> Result<Box<dyn Link>, StoreError> {
         // The manager opens a link while another is in use only if that one has stalled.
-        self.nodes.leave_if_busy();
-        self.nodes.borrow().await?.done(())?;
+        self.nodes.doubt_if_busy();
+        self.nodes.connect().await?;
         Ok(Box::new(LineLink(self)))
     }
 
@@ -134,46 +159,24 @@ impl Store for LineStore {
     }
 
     async fn inspect(&self, key: &str) -> Result<Option<LockInfo>, StoreError> {
-        let server = self.nodes.borrow().await?;
-        let info = survey(&*server, vec![key.into()]).await?.pop();
-        server.done(info)
+        self.nodes.with(|server| async move { Ok(survey(&*server, vec![key.into()]).await?.pop()) }).await
     }
 
     async fn list(&self, prefix: &str, cursor: Option<String>) -> Result<Page, StoreError> {
-        let server = self.nodes.borrow().await?;
-        let (keys, cursor) = server.keys(prefix, cursor).await?;
-        let locks = survey(&*server, keys).await?;
-        server.done(Page { locks, cursor })
+        let page = |server: Arc<dyn Connection>| async move {
+            let (keys, cursor) = server.keys(prefix, cursor).await?;
+            Ok(Page { locks: survey(&*server, keys).await?, cursor })
+        };
+        self.nodes.with(page).await
     }
 
     async fn revoke(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
-        let server = self.nodes.borrow().await?;
-        let mut line = server.survey(&[Step::read(key.into())]).await?.concat();
-        keep_live(&mut line);
-        let is_meant = |entry: &&Entry| {
-            !entry.record.claim.client.is_nil() && token.is_none_or(|token| entry.tokens().contains(&token))
-        };
-        // Fixed now, so that whoever holds the key next is left alone.
-        let meant: HashSet<_> = holders(&line).filter(is_meant).map(|entry| entry.name.clone()).collect();
-        for _ in 0..MAX_EXCHANGES + meant.len() / MAX_WRITES {
-            let left = line.iter().filter(|entry| meant.contains(&entry.name) && !entry.record.revoked);
-            let writes: Vec<_> = left.take(MAX_WRITES).map(revocation).collect();
-            if writes.is_empty() {
-                if !meant.is_empty() {
-                    server.ring().await?;
-                }
-                return server.done(meant.len());
-            }
-            let known = line.iter().map(|entry| entry.name.clone()).collect();
-            line = server.exchange(&[Step { key: key.into(), known, writes }]).await?.concat();
-        }
-        Err(unsettled())
+        self.nodes.with(|server| revoke(server, key, token)).await
     }
 
     async fn health(&self) -> Result<Health, StoreError> {
-        let server = self.nodes.borrow().await?;
-        let warnings = server.check().await?;
-        server.done(Health { state: HealthState::Ready, warnings })
+        let warnings = self.nodes.with(|server| async move { server.check().await }).await?;
+        Ok(Health { state: HealthState::Ready, warnings })
     }
 }
 

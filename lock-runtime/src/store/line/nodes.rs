@@ -1,8 +1,7 @@
 //! Which node of a cluster to talk to.
 
 use std::{
-    collections::BTreeMap,
-    ops::Deref,
+    collections::{BTreeMap, VecDeque},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -16,13 +15,18 @@ use futures_util::{
     stream::FuturesUnordered,
 };
 use lock_core::{StoreError, StoreErrorKind};
-use tokio::{sync::watch, time::timeout};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout, timeout_at},
+};
 
 use super::server::Connection;
 use crate::store::{Credentials, config::Login};
 
 /// How long a node has to itself before the next is tried as well.
 const HEAD_START: Duration = Duration::from_millis(200);
+/// Keeps a deadline in the clock's range, whatever `request_timeout` is.
+const LONGEST_ATTEMPT: Duration = Duration::from_secs(3600);
 
 /// Connects to the node at `host:port`, and makes sure that it is part of a majority.
 pub(crate) type Dial =
@@ -34,10 +38,15 @@ pub(super) struct Attempt {
     pub number: usize,
     pub outcome: Shared<BoxFuture<'static, Result<Arc<dyn Connection>, StoreError>>>,
     /// Counts the work that is under way on it.
-    borrowers: Arc<AtomicUsize>,
+    users: Arc<AtomicUsize>,
+    /// Some work on it has stalled, or was given up.
+    is_doubted: bool,
 }
 
 /// One connection for the whole store. After a failure or a stall, the next node gets the first try.
+///
+/// One that has only stalled races against the new ones. A new connection costs a cluster several writes,
+/// so if that is merely slow, changing connections would keep it from ever catching up.
 pub(super) struct Nodes {
     dialer: Arc<Dialer>,
     pub current: watch::Sender<Option<Attempt>>,
@@ -58,55 +67,88 @@ impl Nodes {
         Self { dialer: Arc::new(dialer), current: watch::Sender::new(None), attempts: AtomicUsize::new(0) }
     }
 
-    /// Connects if need be. That goes on if the caller gives up, so a slow login serves a later request.
-    pub async fn borrow(&self) -> Result<Borrowed<'_>, StoreError> {
-        self.current.send_if_modified(|current| {
-            let is_usable = current.as_ref().is_some_and(|attempt| !matches!(attempt.outcome.peek(), Some(Err(_))));
-            if !is_usable {
-                let outcome = self.dialer.clone().connect().boxed().shared();
-                tokio::spawn(outcome.clone().map(drop));
-                *current =
-                    Some(Attempt { number: self.attempts.fetch_add(1, Relaxed), outcome, borrowers: Arc::default() });
-            }
-            !is_usable
-        });
-        let current = self.current.borrow().clone();
-        let Attempt { number, outcome, borrowers } =
-            current.ok_or_else(|| StoreError::unavailable("the connection was lost"))?;
+    /// Runs `work` on the connection, which is given up if that fails, and doubted if it is dropped.
+    pub async fn with<T, F>(&self, work: impl FnOnce(Arc<dyn Connection>) -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        let Attempt { number, outcome, users, .. } = self.attempt();
         let connection = outcome.await?;
-        borrowers.fetch_add(1, Relaxed);
-        Ok(Borrowed { connection, number, borrowers, nodes: Some(self) })
+        users.fetch_add(1, Relaxed);
+        let mut usage = Usage { nodes: self, number, users, is_finished: false };
+        let outcome = work(connection).await;
+        usage.is_finished = true;
+        outcome.inspect_err(|_| self.leave(number))
     }
 
-    /// Leaves the connection to the work that is under way on it, if there is any.
-    pub fn leave_if_busy(&self) {
-        self.leave_if(|attempt| attempt.borrowers.load(Relaxed) > 0);
+    /// Connects if need be.
+    pub async fn connect(&self) -> Result<(), StoreError> {
+        self.attempt().outcome.await.map(drop)
+    }
+
+    /// A new attempt goes on if its caller gives up, so a slow login serves a later request.
+    fn attempt(&self) -> Attempt {
+        let current = self.current.borrow().clone();
+        let doubted = match current.as_ref().map(|attempt| (attempt, attempt.outcome.peek())) {
+            Some((attempt, Some(Ok(connection)))) if attempt.is_doubted => Some(connection.clone()),
+            Some((attempt, None | Some(Ok(_)))) => return attempt.clone(),
+            Some((_, Some(Err(_)))) | None => None,
+        };
+        let outcome = self.dialer.clone().replace(doubted).boxed().shared();
+        tokio::spawn(outcome.clone().map(drop));
+        let number = self.attempts.fetch_add(1, Relaxed);
+        let attempt = Attempt { number, outcome, users: Arc::default(), is_doubted: false };
+        self.current.send_replace(Some(attempt.clone()));
+        attempt
+    }
+
+    pub fn doubt_if_busy(&self) {
+        self.doubt_if(|attempt| attempt.users.load(Relaxed) > 0);
+    }
+
+    fn doubt_if(&self, condition: impl FnOnce(&Attempt) -> bool) {
+        // Its watches go on, so nobody is told.
+        self.current.send_if_modified(|current| {
+            if let Some(attempt) = current {
+                attempt.is_doubted |= condition(attempt);
+            }
+            false
+        });
     }
 
     pub fn leave(&self, number: usize) {
-        self.leave_if(|attempt| attempt.number == number);
-    }
-
-    fn leave_if(&self, condition: impl FnOnce(&mut Attempt) -> bool) {
-        self.current.send_if_modified(|current| current.take_if(condition).is_some());
+        self.current.send_if_modified(|current| current.take_if(|attempt| attempt.number == number).is_some());
     }
 }
 
 impl Dialer {
-    async fn connect(self: Arc<Self>) -> Result<Arc<dyn Connection>, StoreError> {
+    async fn replace(self: Arc<Self>, doubted: Option<Arc<dyn Connection>>) -> Result<Arc<dyn Connection>, StoreError> {
+        let cleared = async {
+            let doubted = doubted?;
+            doubted.probe().await.ok().map(|()| doubted)
+        };
+        tokio::select! {
+            biased;
+            Some(connection) = cleared => Ok(connection),
+            outcome = self.connect() => outcome,
+        }
+    }
+
+    async fn connect(&self) -> Result<Arc<dyn Connection>, StoreError> {
         let late = |what: &str| StoreError::unavailable(format!("{what} did not answer in {:?}", self.patience));
         let credentials = timeout(self.patience, self.login.credentials()).await;
         let credentials = credentials.map_err(|_| late("the credentials provider"))??;
         let first = self.next.load(Relaxed);
         let mut untried = (first..first + self.endpoints.len()).map(|index| index % self.endpoints.len());
         // A try that is silent may only have lost its packets, so each node can have a second beside it.
-        let (mut again, mut is_silent) = (untried.clone(), false);
+        let (mut again, mut is_silent) = (untried.clone().collect::<VecDeque<_>>(), false);
+        let deadline = Instant::now() + self.patience.min(LONGEST_ATTEMPT);
         let mut tries = FuturesUnordered::new();
         let mut failures = BTreeMap::new();
         loop {
-            tries.extend(untried.next().or_else(|| is_silent.then(|| again.next())?).map(|index| {
+            tries.extend(untried.next().or_else(|| is_silent.then(|| again.pop_front())?).map(|index| {
                 let dial = (self.dial)(self.endpoints[index].clone(), credentials.clone());
-                timeout(self.patience, dial).map(move |outcome| (index, outcome))
+                timeout_at(deadline, dial).map(move |outcome| (index, outcome))
             }));
             let next = timeout(HEAD_START, tries.next()).await;
             is_silent = next.is_err();
@@ -116,7 +158,11 @@ impl Dialer {
                         self.next.store(index + 1, Relaxed);
                         return Ok(connection);
                     }
-                    Err(failure) => drop(failures.insert(&self.endpoints[index], failure)),
+                    Err(failure) => {
+                        // It may be electing a successor to the node that is silent.
+                        again.extend((failure.kind() != StoreErrorKind::Setting).then_some(index));
+                        failures.insert(&self.endpoints[index], failure);
+                    }
                 },
                 Ok(None) => break,
                 Err(_) => {}
@@ -129,34 +175,19 @@ impl Dialer {
     }
 }
 
-/// The connection, for one piece of work. Unless that is [`done`](Self::done), the connection is given up.
-pub(super) struct Borrowed<'a> {
-    pub connection: Arc<dyn Connection>,
-    pub number: usize,
-    borrowers: Arc<AtomicUsize>,
-    nodes: Option<&'a Nodes>,
+/// One piece of work on a connection.
+struct Usage<'a> {
+    nodes: &'a Nodes,
+    number: usize,
+    users: Arc<AtomicUsize>,
+    is_finished: bool,
 }
 
-impl Borrowed<'_> {
-    pub fn done<T>(mut self, value: T) -> Result<T, StoreError> {
-        self.nodes = None;
-        Ok(value)
-    }
-}
-
-impl Deref for Borrowed<'_> {
-    type Target = dyn Connection;
-
-    fn deref(&self) -> &Self::Target {
-        &*self.connection
-    }
-}
-
-impl Drop for Borrowed<'_> {
+impl Drop for Usage<'_> {
     fn drop(&mut self) {
-        self.borrowers.fetch_sub(1, Relaxed);
-        if let Some(nodes) = self.nodes {
-            nodes.leave(self.number);
+        self.users.fetch_sub(1, Relaxed);
+        if !self.is_finished {
+            self.nodes.doubt_if(|attempt| attempt.number == self.number);
         }
     }
 }

@@ -6,11 +6,10 @@ use std::{
 };
 
 use lock_core::{Mode, StoreError};
-use rand::seq::IteratorRandom;
 
 use super::{
     entry::{Entry, Front, Record, State, refused},
-    server::{MAX_WRITES, Write},
+    server::{MAX_WRITES, WRITES_PER_TRANSACTION, Write},
 };
 use crate::store::{Action, Answer, ClaimId, Client, Grant, PLACE, Request};
 
@@ -66,16 +65,21 @@ pub(super) fn plan(line: &mut [Entry], asks: &mut [Ask], round: Round) -> Vec<Wr
 
     let mut writes = planner.writes;
     writes.truncate(MAX_WRITES);
+    writes.chunks_mut(WRITES_PER_TRANSACTION).for_each(share_tokens);
+    writes
+}
+
+/// Divides one transaction's block of tokens among the entries that it creates.
+fn share_tokens(writes: &mut [Write]) {
     let created = writes.iter_mut().filter_map(|write| match write {
         Write::Create { record, .. } => Some(record),
         _ => None,
     });
     let created: Vec<_> = created.collect();
-    let size = MAX_WRITES / created.len().max(1);
+    let size = WRITES_PER_TRANSACTION / created.len().max(1);
     for (index, record) in created.into_iter().enumerate() {
         record.share = (index * size) as u8..((index + 1) * size) as u8;
     }
-    writes
 }
 
 /// Where one entry stands.
@@ -87,6 +91,16 @@ struct Standing {
     leaving: bool,
     /// In the front once those have left.
     has_turn: bool,
+    /// How long until the first of the entries ahead lapses.
+    next_lapse: Option<Duration>,
+}
+
+/// Which permit index a claim is to name.
+enum Permit {
+    Own(u32),
+    Lowest,
+    /// After a clash, since rivals that all took the lowest would meet again.
+    Any,
 }
 
 struct Planner<'a> {
@@ -103,6 +117,8 @@ struct Planner<'a> {
     named: HashMap<u32, usize>,
     /// The indexes that stay in use, or that this plan takes.
     taken: HashSet<u32>,
+    /// All indexes below this one are taken.
+    first_free: u32,
     writes: Vec<Write>,
     round: Round<'a>,
 }
@@ -119,13 +135,15 @@ impl<'a> Planner<'a> {
             permits: None,
             named: HashMap::new(),
             taken: HashSet::new(),
+            first_free: 0,
             writes: Vec::new(),
             round,
         };
-        let mut as_read = Front::default();
+        let (mut as_read, mut next_lapse) = (Front::default(), None);
         for at in 0..planner.line.len() {
             let entry = &planner.line[at];
             let Record { claim, mode, permit, .. } = entry.record;
+            let lapse = entry.lapses_in(round.now);
             let in_front = entry.takes_place() && as_read.join(mode);
             let is_first = entry.takes_place() && *planner.entries.entry(claim).or_insert(at) == at;
             let leaving = entry.gone || planner.must_go(entry, requests.get(&claim).copied(), is_first, in_front);
@@ -137,7 +155,8 @@ impl<'a> Planner<'a> {
                 planner.taken.extend((!leaving).then_some(permit));
             }
             let has_turn = !leaving && entry.takes_place() && planner.join(mode);
-            planner.standings.push(Standing { in_front, leaving, has_turn });
+            planner.standings.push(Standing { in_front, leaving, has_turn, next_lapse });
+            next_lapse = Some(lapse.min(next_lapse.unwrap_or(lapse)));
         }
         planner
     }
@@ -148,7 +167,7 @@ impl<'a> Planner<'a> {
             return true;
         }
         let Some(request) = request.filter(|_| entry.takes_place()) else {
-            return self.round.reads > 0 && entry.lapses_in(self.round.now).is_zero();
+            return entry.overdue || self.round.reads > 0 && entry.lapses_in(self.round.now).is_zero();
         };
         !is_first
             || match request.action {
@@ -183,7 +202,7 @@ impl<'a> Planner<'a> {
             }
             // A wrong guess stays for its whole life if the process dies now, so `min_hold` makes none.
             let guess = self.join(request.mode) && request.keep.is_zero();
-            let record = self.next_record(ask, guess, None);
+            let record = self.next_record(ask, guess, Permit::Lowest);
             self.create(record);
             return None;
         };
@@ -204,12 +223,16 @@ impl<'a> Planner<'a> {
                 return Some(Answer::Granted(Grant { tokens, permit, valid_for: Some(request.lease) }));
             }
             State::Waiting if is_written && (!standing.has_turn || self.round.reads > PERMIT_READS) => {
-                let lapse = self.line[..at].iter().map(|entry| entry.lapses_in(self.round.now)).min();
-                return Some(Answer::Queued { retry_after: lapse.filter(|lapse| *lapse < PLACE / 2) });
+                return Some(Answer::Queued { retry_after: standing.next_lapse.filter(|lapse| *lapse < PLACE / 2) });
             }
             _ => {}
         }
-        let mut record = self.next_record(ask, standing.has_turn || granted, permit.filter(|_| permit_is_own));
+        let permit = match permit {
+            Some(own) if permit_is_own => Permit::Own(own),
+            None if self.round.reads <= 1 => Permit::Lowest,
+            _ => Permit::Any,
+        };
+        let mut record = self.next_record(ask, standing.has_turn || granted, permit);
         let old = &self.line[at].record;
         record.share = old.share.clone();
         if record.state == old.state {
@@ -220,14 +243,10 @@ impl<'a> Planner<'a> {
     }
 
     /// The record of a claim that holds if it has its turn and a permit is free, and waits otherwise.
-    fn next_record(&mut self, ask: &mut Ask, has_turn: bool, own_permit: Option<u32>) -> Record {
+    fn next_record(&mut self, ask: &mut Ask, has_turn: bool, permit: Permit) -> Record {
         let request = ask.request;
         let permit = match request.mode {
-            Mode::Permits(count) if has_turn => own_permit.or_else(|| {
-                let mut free = (0..count).filter(|permit| !self.taken.contains(permit));
-                // Rivals that all took the lowest would meet again.
-                if self.round.reads > 1 { free.choose(&mut rand::rng()) } else { free.next() }
-            }),
+            Mode::Permits(count) if has_turn => self.pick(permit, count),
             _ => None,
         };
         self.taken.extend(permit);
@@ -236,6 +255,19 @@ impl<'a> Planner<'a> {
         } else {
             self.record(ask, State::Waiting, self.round.place)
         }
+    }
+
+    fn pick(&mut self, permit: Permit, count: u32) -> Option<u32> {
+        while self.taken.contains(&self.first_free) {
+            self.first_free += 1;
+        }
+        let start = match permit {
+            Permit::Own(own) => return Some(own),
+            _ if self.first_free >= count => return None,
+            Permit::Lowest => self.first_free,
+            Permit::Any => rand::random_range(self.first_free..count),
+        };
+        Some((start..count).find(|index| !self.taken.contains(index)).unwrap_or(self.first_free))
     }
 
     fn renew(&mut self, ask: &mut Ask, token: i64, held_for: Duration) -> Option<Answer> {

@@ -9,8 +9,10 @@ use lock_core::StoreError;
 use super::{Entry, Record};
 use crate::store::{TOKENS_PER_GRANT, Warning};
 
-/// The most writes to one line in one exchange. Each entry that it creates needs a token of its own.
-pub(crate) const MAX_WRITES: usize = TOKENS_PER_GRANT as usize;
+/// The most writes to one line in one transaction. Each entry that it creates needs a token of its own.
+pub(crate) const WRITES_PER_TRANSACTION: usize = TOKENS_PER_GRANT as usize;
+/// The most writes to one line in one exchange. A whole batch fits, so that a long line is read once for it.
+pub(super) const MAX_WRITES: usize = 8 * WRITES_PER_TRANSACTION;
 
 /// A change to one entry. One that names a version is skipped if the entry is gone or has another.
 #[derive(Clone, Debug)]
@@ -36,6 +38,7 @@ pub(crate) struct Step {
     /// The names that the line is thought to have: a hint, which may be wrong.
     #[cfg_attr(not(feature = "zookeeper"), expect(dead_code))]
     pub known: Vec<Arc<str>>,
+    /// Two may share a transaction only if they are in the same chunk of [`WRITES_PER_TRANSACTION`].
     pub writes: Vec<Write>,
 }
 
@@ -68,6 +71,9 @@ pub(crate) trait Connection: Send + Sync {
 
     /// An item for each [`ring`](Self::ring) from when this returns.
     async fn rings(&self) -> Result<BoxStream<'static, ()>, StoreError>;
+
+    /// Fails unless the node answers for a majority. It takes one round trip.
+    async fn probe(&self) -> Result<(), StoreError>;
 
     /// Fails unless a majority takes writes.
     async fn check(&self) -> Result<Vec<Warning>, StoreError>;

@@ -1,5 +1,7 @@
 //! Plans from several processes, against a server that takes their writes and reads in any order.
 
+mod store;
+
 use std::{
     collections::BTreeMap,
     future::poll_fn,
@@ -9,24 +11,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use async_trait::async_trait;
-use futures_util::stream::BoxStream;
-use lock_core::{Mode, Occupancy, StoreError};
-use parking_lot::Mutex;
+use lock_core::{Mode, Occupancy};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use tokio::sync::Notify;
 
 use super::{
-    Cluster, Connection, Dial, Entry, LineStore, Step, Write,
+    Entry, WRITES_PER_TRANSACTION, Write,
     entry::describe,
     memory::Line,
     plan::{Ask, Round, plan},
 };
-use crate::store::{
-    Action, Answer, ClaimId, Client, Credentials, Grant, Origin, PLACE, Request, Warning,
-    address::Address,
-    config::{Config, Login, Settings},
-};
+use crate::store::{Action, Answer, ClaimId, Client, Grant, Origin, PLACE, Request};
 
 const LEASE: Duration = Duration::from_millis(1500);
 
@@ -39,8 +33,8 @@ struct Server {
 
 impl Server {
     fn write(&mut self, writes: Vec<Write>) {
-        self.transactions += 1;
-        for write in writes {
+        for (index, write) in writes.into_iter().enumerate() {
+            self.transactions += i64::from(index % WRITES_PER_TRANSACTION == 0);
             match write {
                 Write::Create { name, record } => {
                     _ = self.entries.insert(name, (self.transactions, 0, record.encode()))
@@ -62,6 +56,10 @@ impl Server {
             .iter()
             .map(|(name, (order, version, bytes))| Entry::new(name, *order, *version, 0, bytes))
             .collect()
+    }
+
+    fn read_at(&self, now: Instant) -> Vec<Entry> {
+        self.read().into_iter().map(|entry| Entry { seen: now, ..entry }).collect()
     }
 }
 
@@ -85,13 +83,14 @@ fn round(client: &Client, reads: usize, now: Instant) -> Round<'_> {
 /// Carries a batch through with nothing in between, and counts its exchanges.
 fn send(server: &mut Server, client: &Client, batch: &[Request]) -> (Vec<Answer>, usize) {
     let (mut line, mut asks) = (Line::default(), batch.iter().map(Ask::new).collect::<Vec<_>>());
+    let now = Instant::now();
     for reads in 0..16 {
-        let writes = plan(&mut line.entries, &mut asks, round(client, reads, Instant::now()));
+        let writes = plan(&mut line.entries, &mut asks, round(client, reads, now));
         if writes.is_empty() && asks.iter().all(|ask| ask.answer.is_some()) {
             return (asks.into_iter().flat_map(|ask| ask.answer).collect(), reads);
         }
         server.write(writes);
-        line.absorb(server.read());
+        line.absorb(server.read_at(now));
     }
     panic!("the batch does not settle");
 }
@@ -243,7 +242,8 @@ fn free_key_takes_one_exchange_and_a_busy_one_two() {
 fn claims_of_one_batch_get_their_own_tokens_and_permits() {
     let (mut server, client) = (Server::default(), Client::new());
     let batch: Vec<_> = (0..150).map(|serial| request(&client, serial, Mode::Permits(140))).collect();
-    let (answers, _) = send(&mut server, &client, &batch);
+    let (answers, exchanges) = send(&mut server, &client, &batch);
+    assert_eq!(exchanges, 1, "a long line is read once for a batch");
     let grant = |answer: &Answer| if let Answer::Granted(grant) = answer { Some(grant.clone()) } else { None };
     let grants: Vec<_> = answers.iter().map_while(grant).collect();
     assert!(grants.is_sorted_by(|a, b| a.tokens.start < a.tokens.end && a.tokens.end <= b.tokens.start));
@@ -279,73 +279,17 @@ fn entry_of_a_later_format_holds_the_key() {
     assert_eq!((info.holders.len(), info.holders[0].token, info.waiters), (1, None, 1));
 }
 
-/// A connection to a [`Server`], whose first exchange stalls between its writes and its read.
-#[derive(Default)]
-struct Stalling {
-    server: Mutex<Server>,
-    resume: Notify,
-}
-
-#[async_trait]
-impl Connection for Stalling {
-    async fn exchange(&self, steps: &[Step]) -> Result<Vec<Vec<Entry>>, StoreError> {
-        self.server.lock().write(steps[0].writes.clone());
-        if self.server.lock().transactions == 1 {
-            self.resume.notified().await;
-        }
-        Ok(vec![self.server.lock().read()])
-    }
-
-    async fn survey(&self, _: &[Step]) -> Result<Vec<Vec<Entry>>, StoreError> {
-        unreachable!()
-    }
-
-    async fn keys(&self, _: &str, _: Option<String>) -> Result<(Vec<Arc<str>>, Option<String>), StoreError> {
-        unreachable!()
-    }
-
-    async fn removals(&self, _: &str) -> Result<BoxStream<'static, String>, StoreError> {
-        unreachable!()
-    }
-
-    async fn ring(&self) -> Result<(), StoreError> {
-        unreachable!()
-    }
-
-    async fn rings(&self) -> Result<BoxStream<'static, ()>, StoreError> {
-        unreachable!()
-    }
-
-    async fn check(&self) -> Result<Vec<Warning>, StoreError> {
-        unreachable!()
-    }
-}
-
-#[tokio::test]
-async fn stalled_acquire_writes_no_more_once_its_release_has_overtaken_it() {
-    let (connection, client) = (Arc::new(Stalling::default()), Client::new());
-    let config = Config {
-        address: Address::default(),
-        settings: Settings::default(),
-        client: client.clone(),
-        login: Login::Fixed(Credentials::default()),
-        prefix: String::new(),
-        lease: LEASE,
-        request_timeout: LEASE,
+#[test]
+fn entry_that_was_read_as_lapsed_goes_with_the_first_write_of_a_later_batch() {
+    let (mut server, client, start) = (Server::default(), Client::new(), Instant::now());
+    send(&mut server, &client, &[request(&client, 1, Mode::Write)]);
+    let mut line = Line::default();
+    let mut first_writes = |read_at| {
+        line.absorb(server.read_at(read_at));
+        plan(&mut line.entries, &mut [], round(&client, 0, start + 2 * LEASE))
     };
-    let shared: Arc<dyn Connection> = connection.clone();
-    let dial: Dial = Box::new(move |_, _| Box::pin(std::future::ready(Ok(shared.clone()))));
-    let cluster =
-        Cluster { name: "test", endpoints: vec![String::new()], root: String::new(), dial, needs_sweeping: false };
-    let link = LineStore::build(&config, cluster).open().await.unwrap();
-
-    let acquire = [request(&client, 1, Mode::Write)];
-    let (stalled, ()) = tokio::join!(biased; link.send(&acquire), async {
-        link.send(&[Request { action: Action::Release { in_doubt: false, repeat: false }, ..acquire[0].clone() }]).await.unwrap();
-        connection.resume.notify_one();
-    });
-    assert!(matches!(stalled.as_deref(), Ok([Answer::Undecided { .. }])), "{stalled:?}");
-    assert!(connection.server.lock().entries.is_empty());
+    assert!(first_writes(start).is_empty());
+    assert!(matches!(first_writes(start + LEASE)[..], [Write::Delete { .. }]));
 }
 
 #[test]

@@ -13,6 +13,8 @@ use super::LineStore;
 use crate::store::Notice;
 
 const LINES_PER_VISIT: usize = 256;
+/// How many holders renew at once for what a new watch may have missed. More would hold up a slow server.
+const CATCH_UP: usize = 256;
 
 impl LineStore {
     /// Removes this process's entries when they lapse, so that nobody has to wait and see them do so.
@@ -20,12 +22,7 @@ impl LineStore {
         loop {
             let keys = self.memory.lock().due(self.client.id, Instant::now(), LINES_PER_VISIT);
             if !keys.is_empty() {
-                self.in_background(async {
-                    let server = self.nodes.borrow().await?;
-                    self.tidy(&*server, keys).await?;
-                    server.done(())
-                })
-                .await;
+                self.in_background(self.nodes.with(|server| async move { self.tidy(&*server, keys).await })).await;
                 continue;
             }
             let next = self.memory.lock().next_visit();
@@ -47,13 +44,12 @@ impl LineStore {
             if self.nodes.current.borrow().is_none() {
                 continue;
             }
-            self.in_background(async {
-                let server = self.nodes.borrow().await?;
+            let cursor = &mut cursor;
+            self.in_background(self.nodes.with(|server| async move {
                 let (keys, next) = server.keys("", cursor.take()).await?;
-                cursor = next;
-                self.tidy(&*server, keys).await?;
-                server.done(())
-            })
+                *cursor = next;
+                self.tidy(&*server, keys).await
+            }))
             .await;
         }
     }
@@ -70,12 +66,14 @@ impl LineStore {
                     && let Ok(server) = attempt.outcome.await
                     && let Ok(mut rings) = server.rings().await
                 {
+                    let holders: Vec<_> = self.memory.lock().holders().take(CATCH_UP).map(Notice::Claim).collect();
+                    self.push(&holders);
                     while rings.next().await.is_some() {
                         self.push(&[Notice::All]);
                     }
                     self.nodes.leave(attempt.number);
                     if !self.memory.lock().lines.is_empty() {
-                        _ = self.nodes.borrow().await.and_then(|server| server.done(()));
+                        _ = self.nodes.connect().await;
                     }
                 }
                 pending::<()>().await;

@@ -3,25 +3,24 @@
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
+    time::Instant,
 };
 
 use async_trait::async_trait;
 use futures_util::{
     StreamExt,
-    future::{join_all, ready, try_join_all},
+    future::{ready, try_join_all},
     stream::{self, BoxStream},
 };
 use lock_core::StoreError;
 use zookeeper_client::{AddWatchMode, Error, EventType, MultiReadResult, WatchedEvent};
 
-use super::{failure, layout::BUCKETS, session::Session, writes::Change};
+use super::{MAX_REQUEST_BYTES, failure, layout::BUCKETS, session::Session, writes::Change};
 use crate::store::{
     Warning,
     line::{Connection, Entry, Step, Write},
 };
 
-/// Half of what the server takes in one request by default.
-const MAX_READ_BYTES: usize = 512 * 1024;
 /// A page takes whole buckets until it has this many keys.
 const KEYS_PER_PAGE: i32 = 256;
 
@@ -39,7 +38,7 @@ impl Session {
     async fn fetch<'a>(&self, reads: &[(&'a str, Option<&str>)], found: &mut Found<'a>) -> Result<(), Error> {
         let longest = reads.iter().map(|(line, name)| line.len() + name.map_or(0, str::len)).max().unwrap_or(0);
         let mut multis = Vec::new();
-        for chunk in reads.chunks((MAX_READ_BYTES / (longest + 16)).max(1)) {
+        for chunk in reads.chunks((MAX_REQUEST_BYTES / (longest + 16)).max(1)) {
             let mut multi = self.zookeeper.new_multi_reader();
             for (line, name) in chunk {
                 match name {
@@ -65,7 +64,7 @@ impl Session {
     }
 
     /// The entries that a line is expected to have are read together with its children, and others afterwards.
-    async fn read(&self, steps: &[Step], changes: &[Change]) -> Result<Vec<Vec<Entry>>, Error> {
+    async fn read(&self, steps: &[Step], changes: &[Change], start: Instant) -> Result<Vec<Vec<Entry>>, Error> {
         let mut reads: Vec<Read> = Vec::new();
         for (step, change) in steps.iter().zip(changes).filter(|(_, change)| !change.is_cleared) {
             let created = step.writes.iter().filter_map(|write| match write {
@@ -83,10 +82,6 @@ impl Session {
         let all = children.iter().flat_map(|(line, names)| names.iter().map(|name| (*line, Some(&**name))));
         self.fetch(&all.filter(|read| !asked.contains(read)).collect::<Vec<_>>(), &mut found).await?;
 
-        // If this fails, the node is in use again or gone, or the next sweep finds it.
-        let empty = children.iter().filter(|(_, names)| names.is_empty());
-        join_all(empty.map(|(line, _)| self.zookeeper.delete(line, None)).collect::<Vec<_>>()).await;
-
         let line = |change: &Change| {
             // An entry that came after the listing may have others ahead of it that were not read.
             let listed: HashSet<&str> = children.get(&*change.line).into_iter().flatten().map(|name| &**name).collect();
@@ -95,7 +90,11 @@ impl Session {
             entries
         };
         let mut lines: Vec<_> = changes.iter().map(line).collect();
-        self.date(&mut lines).await?;
+        self.date(&mut lines, start).await?;
+
+        // The client sends these unawaited. If one fails, the node is in use again or gone, or a sweep finds it.
+        let empty = children.iter().filter(|(_, names)| names.is_empty());
+        empty.for_each(|(line, _)| drop(self.zookeeper.delete(line, None)));
         Ok(lines)
     }
 
@@ -113,18 +112,19 @@ impl Session {
 #[async_trait]
 impl Connection for Session {
     async fn exchange(&self, steps: &[Step]) -> Result<Vec<Vec<Entry>>, StoreError> {
+        let start = Instant::now();
         let mut changes: Vec<_> = steps.iter().map(|step| Change::new(self.layout.line(&step.key), step)).collect();
         self.write(&mut changes).await.map_err(failure)?;
-        self.read(steps, &changes).await.map_err(failure)
+        self.read(steps, &changes, start).await.map_err(failure)
     }
 
     async fn survey(&self, steps: &[Step]) -> Result<Vec<Vec<Entry>>, StoreError> {
-        self.touch().await.map_err(failure)?;
+        self.probe().await?;
         self.exchange(steps).await
     }
 
     async fn keys(&self, prefix: &str, cursor: Option<String>) -> Result<(Vec<Arc<str>>, Option<String>), StoreError> {
-        self.touch().await.map_err(failure)?;
+        self.probe().await?;
         let first = cursor.and_then(|cursor| cursor.parse().ok()).unwrap_or(0);
         let stats: Vec<_> = (first..BUCKETS).map(|at| self.zookeeper.check_stat(&self.layout.bucket(at))).collect();
         let (mut buckets, mut total, mut cursor) = (Vec::new(), 0, None);
@@ -162,7 +162,11 @@ impl Connection for Session {
         Ok(self.events(&self.layout.base(), AddWatchMode::Persistent).await?.map(drop).boxed())
     }
 
+    async fn probe(&self) -> Result<(), StoreError> {
+        self.touch().await.map_err(failure)
+    }
+
     async fn check(&self) -> Result<Vec<Warning>, StoreError> {
-        self.touch().await.map(|()| Vec::new()).map_err(failure)
+        self.probe().await.map(|()| Vec::new())
     }
 }

@@ -27,6 +27,8 @@ const DEFAULT_PORT: u16 = 2181;
 const DEFAULT_ROOT: &str = "/lock-runtime";
 /// The least that a server with the usual `tickTime` grants.
 const MIN_SESSION: Duration = Duration::from_secs(4);
+/// Half of what the server takes in one request by default (`jute.maxbuffer`). It hangs up on a larger one.
+const MAX_REQUEST_BYTES: usize = 512 * 1024;
 
 pub(super) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
     let root = if config.address.path.is_empty() { DEFAULT_ROOT.to_owned() } else { config.address.path.clone() };
@@ -35,7 +37,6 @@ pub(super) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
         layout: Layout { root: root.clone(), prefix: config.prefix.clone() },
         client: config.client.id,
         session_timeout: config.lease.max(MIN_SESSION),
-        acl: Default::default(),
     });
     let cluster = Cluster {
         name: "zookeeper",

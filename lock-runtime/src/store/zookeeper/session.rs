@@ -8,7 +8,7 @@ use std::{
 use lock_core::StoreError;
 use parking_lot::Mutex;
 use uuid::Uuid;
-use zookeeper_client::{Acl, Acls, Client, CreateMode, CreateOptions, Error, MultiWriteError};
+use zookeeper_client::{Acl, Acls, Client, CreateMode, CreateOptions, Error, MultiWriteError, Stat};
 
 use super::{
     failure,
@@ -25,15 +25,13 @@ pub(super) struct Recipe {
     pub layout: Layout,
     pub client: Uuid,
     pub session_timeout: Duration,
-    /// The root's ACL, once the fixed nodes are known to be there.
-    pub acl: Mutex<Option<Vec<Acl>>>,
 }
 
 pub(super) struct Session {
     pub zookeeper: Client,
     pub layout: Layout,
     /// The root's, which every node below it gets.
-    acl: Vec<Acl>,
+    pub acl: Vec<Acl>,
     /// The ephemeral node that says that this client lives.
     presence: String,
     /// The leader's time in milliseconds, and a moment that came after it.
@@ -71,14 +69,15 @@ impl Recipe {
     /// Makes the fixed nodes, and returns the root's ACL. `access` is for the root, if that is missing.
     async fn prepare(&self, zookeeper: &Client, access: Acls<'_>) -> Result<Vec<Acl>, Error> {
         let layout = &self.layout;
-        let (acl, _) = match zookeeper.get_acl(&layout.root).await {
+        let (root, base) = tokio::join!(zookeeper.get_acl(&layout.root), zookeeper.check_stat(&layout.base()));
+        let (acl, _) = match root {
             Err(Error::NoNode) => {
                 zookeeper.mkdir(&layout.root, &CreateMode::Persistent.with_acls(access)).await?;
                 zookeeper.get_acl(&layout.root).await?
             }
             found => found?,
         };
-        if zookeeper.check_stat(&layout.base()).await?.is_none() {
+        if base?.is_none() {
             let mut multi = zookeeper.new_multi_writer();
             for path in [layout.base(), layout.clients()].into_iter().chain((0..BUCKETS).map(|at| layout.bucket(at))) {
                 multi.add_create(&path, &[], &CreateMode::Persistent.with_acls(Acls::new(&acl)))?;
@@ -92,16 +91,10 @@ impl Recipe {
     }
 
     async fn enter(&self, zookeeper: Client, access: Acls<'_>) -> Result<Session, Error> {
-        // It is put back only if it works, so that a root that was deleted is made again.
-        let known = self.acl.lock().take();
-        let acl = match known {
-            Some(acl) => acl,
-            None => self.prepare(&zookeeper, access).await?,
-        };
+        let acl = self.prepare(&zookeeper, access).await?;
         let layout = self.layout.clone();
         let presence = format!("{}/{}-{}", layout.clients(), self.client.simple(), zookeeper.session_id());
         let (stat, _) = zookeeper.create(&presence, &[], &CreateMode::Ephemeral.with_acls(Acls::new(&acl))).await?;
-        *self.acl.lock() = Some(acl.clone());
         Ok(Session { zookeeper, layout, acl, presence, clock: Mutex::new((stat.mtime, Instant::now())) })
     }
 }
@@ -113,9 +106,12 @@ impl Session {
 
     /// A write. It needs a majority, brings this node up to date, and reads the leader's clock.
     pub async fn touch(&self) -> Result<(), Error> {
-        let stat = self.zookeeper.set_data(&self.presence, &[], None).await?;
-        *self.clock.lock() = (stat.mtime, Instant::now());
-        Ok(())
+        self.zookeeper.set_data(&self.presence, &[], None).await.map(|stat| self.set_clock(&stat))
+    }
+
+    /// Takes the leader's time from a node that was just written.
+    pub fn set_clock(&self, written: &Stat) {
+        *self.clock.lock() = (written.mtime, Instant::now());
     }
 
     fn left(&self, entry: &Entry) -> Duration {
@@ -127,14 +123,17 @@ impl Session {
 
     /// Sets what is left of each entry's life, and whether it is overdue.
     ///
-    /// The leader's clock can jump, so it never ends a holder whose client still has a session.
-    pub async fn date(&self, lines: &mut [Vec<Entry>]) -> Result<(), Error> {
+    /// The leader's clock can jump, so it never ends a holder whose client still has a session. It ends
+    /// nothing unless it has been read `since` the exchange began.
+    pub async fn date(&self, lines: &mut [Vec<Entry>], since: Instant) -> Result<(), Error> {
         lines.iter_mut().flatten().for_each(|entry| entry.left = Some(self.left(entry)));
         let suspects: Vec<_> = lines.iter_mut().flatten().filter(|entry| entry.left == Some(Duration::ZERO)).collect();
         if suspects.is_empty() {
             return Ok(());
         }
-        self.touch().await?;
+        if self.clock.lock().1 <= since {
+            self.touch().await?;
+        }
         let sessions = self.zookeeper.list_children(&self.layout.clients()).await?;
         let alive: Vec<_> = sessions.iter().filter_map(|name| Uuid::try_parse(name.split('-').next()?).ok()).collect();
         for entry in suspects {

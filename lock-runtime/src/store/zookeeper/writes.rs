@@ -1,22 +1,19 @@
-//! Sends a batch's writes in as few transactions as it can.
+//! Sends a batch's writes, and waits for the ensemble's disks twice at most.
 //!
-//! A multi fails as a whole if one of its operations does. That key's operations are then sent one by
-//! one, and the rest again.
+//! Lines that are not contested share a multi. That fails as a whole if one of its operations does, and they
+//! are then sent as the others are from the start: each operation by itself, without waiting in between.
 
 use futures_util::{
-    FutureExt,
-    future::{BoxFuture, join_all, try_join_all},
+    FutureExt, TryFutureExt,
+    future::{BoxFuture, join_all, try_join, try_join_all},
 };
-use zookeeper_client::{Error, MultiWriteError};
+use zookeeper_client::{Error, MultiWriteError, MultiWriteResult};
 
-use super::session::Session;
-use crate::store::line::{Step, Write};
+use super::{MAX_REQUEST_BYTES, session::Session};
+use crate::store::line::{Step, WRITES_PER_TRANSACTION, Write};
 
-/// Half of what the server takes in one request by default.
-const MAX_MULTI_BYTES: usize = 512 * 1024;
-/// What an operation needs besides its path and data.
-const OVERHEAD_BYTES: usize = 200;
-const MULTI_TRIES: usize = 3;
+/// What an operation, or an item of its ACL, needs besides its texts and data.
+const OVERHEAD_BYTES: usize = 32;
 
 enum Operation {
     Create(String, Vec<u8>),
@@ -30,6 +27,8 @@ pub(super) struct Change {
     pub line: String,
     /// With those on the line's node, where it is thought to be missing or to become empty.
     operations: Vec<Operation>,
+    /// Whether other claims are at work on the line, or one transaction has too few tokens for it.
+    goes_singly: bool,
     /// Whether the line is known to have been removed.
     pub is_cleared: bool,
 }
@@ -50,12 +49,14 @@ impl Change {
         } else if only_deletes && !operations.is_empty() && operations.len() == step.known.len() {
             operations.push(Operation::Delete(line.clone(), None));
         }
-        Self { line, operations, is_cleared: false }
+        let goes_singly = step.known.len() > 1 || step.writes.len() > WRITES_PER_TRANSACTION;
+        Self { line, operations, goes_singly, is_cleared: false }
     }
 
-    fn bytes(&self) -> usize {
+    fn bytes(&self, acl_bytes: usize) -> usize {
         let bytes = |operation: &Operation| match operation {
-            Operation::Create(path, data) | Operation::Set(path, data, _) => path.len() + data.len(),
+            Operation::Create(path, data) => path.len() + data.len() + acl_bytes,
+            Operation::Set(path, data, _) => path.len() + data.len(),
             Operation::Delete(path, _) => path.len(),
         };
         self.operations.iter().map(|operation| bytes(operation) + OVERHEAD_BYTES).sum()
@@ -69,64 +70,71 @@ fn is_clash(error: &Error) -> bool {
 
 impl Session {
     pub(super) async fn write(&self, changes: &mut [Change]) -> Result<(), Error> {
-        let (mut groups, mut bytes) = (vec![Vec::new()], 0);
+        let acl_bytes = self.acl.iter().map(|acl| acl.scheme().len() + acl.id().len() + OVERHEAD_BYTES).sum();
+        let (mut singles, mut groups, mut bytes) = (Vec::new(), Vec::<Vec<_>>::new(), 0);
         for change in changes.iter_mut().filter(|change| !change.operations.is_empty()) {
-            bytes += change.bytes();
-            if bytes > MAX_MULTI_BYTES {
-                bytes = change.bytes();
-                groups.push(Vec::new());
+            let size = change.bytes(acl_bytes);
+            match groups.last_mut() {
+                _ if change.goes_singly || size > MAX_REQUEST_BYTES => singles.push(change),
+                Some(group) if bytes + size <= MAX_REQUEST_BYTES => {
+                    bytes += size;
+                    group.push(change);
+                }
+                _ => {
+                    bytes = size;
+                    groups.push(vec![change]);
+                }
             }
-            groups.last_mut().expect("there is a first group").push(change);
         }
-        try_join_all(groups.into_iter().map(|group| self.write_group(group))).await.map(drop)
+        let multis = try_join_all(groups.into_iter().map(|group| self.write_together(group)));
+        try_join(multis, self.write_singly(&singles)).await.map(drop)
     }
 
-    async fn write_group(&self, mut group: Vec<&mut Change>) -> Result<(), Error> {
-        let mut singles = Vec::new();
-        for _ in 0..MULTI_TRIES {
-            let mut multi = self.zookeeper.new_multi_writer();
-            let mut owners = Vec::new();
-            for (owner, change) in group.iter().enumerate() {
-                owners.extend(change.operations.iter().map(|_| owner));
-                for operation in &change.operations {
-                    match operation {
-                        Operation::Create(path, data) => multi.add_create(path, data, &self.persistent())?,
-                        Operation::Set(path, data, version) => multi.add_set_data(path, data, Some(*version))?,
-                        Operation::Delete(path, version) => multi.add_delete(path, *version)?,
-                    }
-                }
-            }
-            match multi.commit().await {
-                Ok(_) => {
-                    for change in group.drain(..) {
-                        change.is_cleared = matches!(change.operations.last(), Some(Operation::Delete(_, None)));
-                    }
-                    break;
-                }
-                Err(MultiWriteError::OperationFailed { index, source }) if is_clash(&source) => {
-                    self.send_singly(group.remove(owners[index]), &mut singles);
-                }
-                Err(error) => return Err(error.into()),
+    async fn write_together(&self, group: Vec<&mut Change>) -> Result<(), Error> {
+        let mut multi = self.zookeeper.new_multi_writer();
+        for operation in group.iter().flat_map(|change| &change.operations) {
+            match operation {
+                Operation::Create(path, data) => multi.add_create(path, data, &self.persistent())?,
+                Operation::Set(path, data, version) => multi.add_set_data(path, data, Some(*version))?,
+                Operation::Delete(path, version) => multi.add_delete(path, *version)?,
             }
         }
-        group.into_iter().for_each(|change| self.send_singly(change, &mut singles));
-        let mut failures = join_all(singles).await.into_iter().filter_map(Result::err);
-        failures.find(|error| !is_clash(error)).map_or(Ok(()), Err)
+        let results = match multi.commit().await {
+            Err(MultiWriteError::OperationFailed { source, .. }) if is_clash(&source) => {
+                return self.write_singly(&group).await;
+            }
+            results => results?,
+        };
+        // Not every server tells the time of a node that a multi has created.
+        for result in &results {
+            if let MultiWriteResult::SetData { stat } = result {
+                self.set_clock(stat);
+            }
+        }
+        for change in group {
+            change.is_cleared = matches!(change.operations.last(), Some(Operation::Delete(_, None)));
+        }
+        Ok(())
     }
 
     /// The client sends each request when it is made, in order.
-    fn send_singly<'a>(&'a self, change: &'a Change, sent: &mut Vec<BoxFuture<'a, Result<(), Error>>>) {
-        let create = |path, data| self.zookeeper.create(path, data, &self.persistent()).map(|made| made.map(drop));
-        if change.operations.iter().any(|operation| matches!(operation, Operation::Create(..))) {
-            sent.push(create(&change.line, &[]).boxed());
-        }
-        sent.extend(change.operations.iter().filter_map(|operation| match operation {
-            Operation::Create(path, _) | Operation::Delete(path, _) if *path == change.line => None,
-            Operation::Create(path, data) => Some(create(path, data).boxed()),
-            Operation::Set(path, data, version) => {
-                Some(self.zookeeper.set_data(path, data, Some(*version)).map(|set| set.map(drop)).boxed())
+    async fn write_singly(&self, changes: &[&mut Change]) -> Result<(), Error> {
+        let create = |path, data| {
+            self.zookeeper.create(path, data, &self.persistent()).map_ok(|(stat, _)| self.set_clock(&stat)).boxed()
+        };
+        let mut sent: Vec<BoxFuture<Result<(), Error>>> = Vec::new();
+        for Change { line, operations, .. } in changes.iter().map(|change| &**change) {
+            if operations.iter().any(|operation| matches!(operation, Operation::Create(..))) {
+                sent.push(create(line, &[]));
             }
-            Operation::Delete(path, version) => Some(self.zookeeper.delete(path, *version).boxed()),
-        }));
+            sent.extend(operations.iter().filter_map(|operation| match operation {
+                Operation::Create(path, data) => (path != line).then(|| create(path, data)),
+                Operation::Set(path, data, version) => Some(
+                    self.zookeeper.set_data(path, data, Some(*version)).map_ok(|stat| self.set_clock(&stat)).boxed(),
+                ),
+                Operation::Delete(path, version) => Some(self.zookeeper.delete(path, *version).boxed()),
+            }));
+        }
+        join_all(sent).await.into_iter().filter_map(Result::err).find(|error| !is_clash(error)).map_or(Ok(()), Err)
     }
 }
