@@ -11,9 +11,18 @@ use crate::{
 pub struct Etcd;
 
 impl Etcd {
+    /// The argument of [`unsynced`](Self::unsynced) nodes.
+    pub const NO_SYNC: &str = "--unsafe-no-fsync";
+
     /// Starts a cluster of this many nodes, and waits until each serves requests.
     pub fn start(nodes: usize) -> Ensemble {
         Self::with(nodes, |_| Vec::new())
+    }
+
+    /// As [`start`](Self::start), with nodes that do not wait for the disk, which a busy machine stalls.
+    /// What they write still survives a kill.
+    pub fn unsynced(nodes: usize) -> Ensemble {
+        Self::with(nodes, |_| vec![Self::NO_SYNC.into()])
     }
 
     /// As [`start`](Self::start), with more arguments for each node. They override the usual ones.

@@ -19,11 +19,13 @@ impl ZooKeeper {
     pub const SMALL_JVM: &[&str] = &["-Xmx256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"];
 
     /// Starts an ensemble of this many small nodes, and waits until each serves requests.
+    ///
+    /// They do not wait for the disk, which a busy machine stalls. What they write still survives a kill.
     pub fn start(nodes: usize) -> Ensemble {
-        Self::with(nodes, "", Self::SMALL_JVM)
+        Self::with(nodes, "forceSync=no", Self::SMALL_JVM)
     }
 
-    /// As [`start`](Self::start), with more lines for `zoo.cfg` and these options for the JVM.
+    /// Starts an ensemble with more lines for `zoo.cfg` and these options for the JVM.
     pub fn with(nodes: usize, lines: &str, jvm: &[&str]) -> Ensemble {
         let peers: Vec<_> = (0..2 * nodes).map(|_| Port::reserve()).collect();
         let member = |(index, ports): (usize, &[Port])| format!("server.{index}={}:{}\n", ports[0].address(), ports[1]);

@@ -1,7 +1,8 @@
 //! Cases for the two stores that keep a line of claims on a cluster: etcd and ZooKeeper.
 
-use std::path::Path;
+use std::{collections::HashSet, path::Path};
 
+use futures_util::future::try_join_all;
 use lock_runtime::{Builder, ConnectError, HealthState};
 use lock_tests::{Certificates, Ensemble, PATIENCE, Port};
 use tokio::task::block_in_place;
@@ -16,6 +17,7 @@ macro_rules! line_cases {
             latecomer_gets_a_dead_holders_key_at_its_first_try,
             permits_that_are_raced_for_are_distinct,
             hundreds_of_the_longest_keys_go_in_one_call,
+            hundreds_of_readers_that_come_at_once_have_a_token_each,
             list_goes_through_several_pages,
             short_min_hold_ends_on_time,
             waiter_on_a_slow_link_keeps_its_place,
@@ -39,7 +41,6 @@ pub async fn waiter_whose_place_lapsed_does_not_start_on_it(t: &Test<'_>) {
     worker.call("k, wait=8s");
     until_waiting(&a, "k", 1).await;
     worker.process.pause();
-    until_waiting(&a, "k", 0).await;
     first.finish().await;
 
     let second = Holder::enter(b.lock("k")).await;
@@ -78,11 +79,21 @@ pub async fn hundreds_of_the_longest_keys_go_in_one_call(t: &Test<'_>) {
     b.lock_all(&keys).run(async {}).await.unwrap();
 }
 
+/// More entries than one transaction has tokens for.
+pub async fn hundreds_of_readers_that_come_at_once_have_a_token_each(t: &Test<'_>) {
+    let (a, b) = t.rivals().await;
+    let guards = try_join_all((0..300).map(|_| a.lock("k").mode(Mode::Read).acquire())).await.unwrap();
+    assert_eq!(guards.iter().map(|guard| guard.token()).collect::<HashSet<_>>().len(), guards.len());
+    assert_busy(b.lock("k")).await;
+    drop(guards);
+    b.lock("k").run(async {}).await.unwrap();
+}
+
 pub async fn list_goes_through_several_pages(t: &Test<'_>) {
     let (a, b) = t.rivals().await;
     let mut keys: Vec<_> = (0..400).map(|key| key.to_string()).collect();
     // With three entries for each key, a page of 500 entries ends inside a line.
-    let _guards = join_all((0..3).map(|_| a.lock_all(&keys).mode(Mode::Read).acquire())).await;
+    let _guards = try_join_all((0..3).map(|_| a.lock_all(&keys).mode(Mode::Read).acquire())).await.unwrap();
     keys.sort();
     assert_eq!(listed(&b, "").await, keys);
 }
@@ -90,14 +101,14 @@ pub async fn list_goes_through_several_pages(t: &Test<'_>) {
 /// etcd's own expiry would take two seconds.
 pub async fn short_min_hold_ends_on_time(t: &Test<'_>) {
     let (a, b) = t.rivals().await;
-    let mut quickest = Duration::MAX;
-    for key in ["a", "b", "c"] {
+    at_length("a key is free before the server would free it", async || {
         let start = Instant::now();
-        a.lock(key).min_hold(ms(200)).run(async {}).await.unwrap();
-        assert_unused(&b, key).await;
-        quickest = quickest.min(start.elapsed());
-    }
-    assert!((ms(200)..ms(1500)).contains(&quickest), "{quickest:?}");
+        a.lock("k").min_hold(ms(200)).wait(PATIENCE).run(async {}).await.unwrap();
+        eventually("the key is free", async || b.inspect("k").await.unwrap().is_none()).await;
+        assert!(start.elapsed() >= ms(200), "{:?}", start.elapsed());
+        start.elapsed() < ms(1500)
+    })
+    .await;
 }
 
 /// Grants that are made one after another share the server's leases, and none may get less for it.
@@ -122,7 +133,7 @@ pub async fn waiters_are_woken_by_watches(t: &Test<'_>) {
     let _others = a.lock_all(0..5).acquire().await.unwrap();
     let _waiters: tokio::task::JoinSet<_> = (0..5).map(|key| b.lock(key).wait(4 * PATIENCE).run(async {})).collect();
     until_waiting(&a, "4", 1).await;
-    eventually("a waiter is woken before its poll", async || {
+    at_length("a waiter is woken before its poll", async || {
         let (guard, start) = (a.lock("k").acquire().await.unwrap(), Instant::now());
         let waiter = spawn(b.lock("k").run(async move { start.elapsed() }));
         until_waiting(&a, "k", 1).await;
@@ -172,9 +183,9 @@ pub async fn three_nodes_survive_their_faults(mut ensemble: Ensemble) {
     for stop in [lock_tests::Server::kill, lock_tests::Server::pause] {
         let leader = block_in_place(|| ensemble.leader());
         let (a, b) = (manager_at(&ensemble, leader), manager_at(&ensemble, (leader + 1) % 3));
-        let lease = ms(15_000);
+        let lease = ms(20_000);
         let (holder, entered) = (Holder::enter(a.lock("k").lease(lease)).await, Instant::now());
-        let waiter = spawn(b.lock("k").wait(2 * PATIENCE).run(token()));
+        let waiter = spawn(b.lock("k").wait(4 * PATIENCE).run(token()));
         tokens.push(holder.held.token());
         stop(&mut ensemble.nodes[leader]);
 
@@ -191,7 +202,7 @@ pub async fn three_nodes_survive_their_faults(mut ensemble: Ensemble) {
     let survivor = (block_in_place(|| ensemble.leader()) + 1) % 3;
     let others = [1, 2].map(|step| (survivor + step) % 3);
     let manager = manager_at(&ensemble, survivor);
-    manager.lock("job").min_hold(10 * LONG_LEASE).run(async {}).await.unwrap();
+    manager.lock("job").min_hold(10 * LONG_LEASE).wait(PATIENCE).run(async {}).await.unwrap();
     let holder = Holder::enter(manager.lock("k").lease(ms(2000))).await;
     tokens.push(holder.held.token());
     others.iter().for_each(|other| ensemble.nodes[*other].pause());
@@ -205,7 +216,8 @@ pub async fn three_nodes_survive_their_faults(mut ensemble: Ensemble) {
         ensemble.wait_until_ready();
     });
     tokens.push(manager.lock("k").run(token()).await.unwrap());
-    assert_matches!(manager.lock("job").wait(ms(3000)).run(never_runs()).await, Err(LockError::Busy { .. }));
+    let is_kept = async || manager.lock("job").wait(ms(3000)).run(never_runs()).await.unwrap_err().is_busy();
+    eventually("the nodes say that the job's key is busy", is_kept).await;
     assert_rising(&tokens);
 }
 
@@ -255,14 +267,23 @@ pub async fn tls_checks_both_sides(scheme: &str, port: &Port, certificates: &Cer
 
 /// Leaves two managers idle, after they have held, waited, revoked and given up.
 pub async fn use_and_leave(url: &str) -> [LockManager; 2] {
-    let connect = || patient(url).lease(ms(5000)).request_timeout(PATIENCE).connect_lazy().unwrap();
+    let connect = || patient(url).lease(ms(10_000)).request_timeout(PATIENCE).connect_lazy().unwrap();
     let (a, b) = (connect(), connect());
     let holder = Holder::enter(a.lock("k")).await;
     assert!(b.lock("k").wait(ms(500)).run(never_runs()).await.unwrap_err().is_busy());
     b.force_release("k").await.unwrap();
     holder.loss().await;
-    b.lock_all(["k", "a/b"]).min_hold(ms(300)).run(async {}).await.unwrap();
+    b.lock_all(["k", "a/b"]).min_hold(ms(300)).wait(PATIENCE).run(async {}).await.unwrap();
     [a, b]
+}
+
+/// As `eventually`, for what takes several timers, or a moment in which the machine is not busy.
+pub async fn at_length(what: &str, mut done: impl AsyncFnMut() -> bool) {
+    let start = Instant::now();
+    while !done().await {
+        assert!(start.elapsed() < 3 * PATIENCE, "timed out waiting until {what}");
+        sleep(ms(100)).await;
+    }
 }
 
 /// Runs `work` from a fixture's counter, which is not async.

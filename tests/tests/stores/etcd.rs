@@ -1,19 +1,18 @@
 //! etcd. The conformance suite runs on a single node.
 
 use etcd_client::{Client, GetOptions, Permission};
-use lock_tests::{Certificates, Etcd, Port, Server};
+use lock_tests::{Certificates, Etcd, PATIENCE, Port, Server};
 
 use crate::{
     consensus::{self, line_cases},
-    suite::{Fixture, conformance, tools::*},
+    suite::{Fixture, Test, conformance, tools::*},
 };
 
 conformance!(start, processes, leases, links);
 line_cases!();
 
 fn start() -> Fixture {
-    // A slow disk would cost the cases their short leases.
-    let etcd = Etcd::with(1, |_| vec!["--unsafe-no-fsync".into()]);
+    let etcd = Etcd::unsynced(1);
     Fixture::new(etcd.url()).address(etcd.nodes[0].address()).entries(move |prefix| {
         let count = async {
             let options = GetOptions::new().with_prefix().with_count_only();
@@ -29,12 +28,12 @@ async fn client(node: &Server) -> Client {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn three_nodes_survive_their_faults() {
-    consensus::three_nodes_survive_their_faults(Etcd::start(3)).await;
+    consensus::three_nodes_survive_their_faults(Etcd::unsynced(3)).await;
 }
 
 #[tokio::test]
 async fn idle_managers_leave_no_key_lease_or_watch() {
-    let etcd = Etcd::start(1);
+    let etcd = Etcd::unsynced(1);
     let _managers = consensus::use_and_leave(&etcd.url()).await;
     let metric = |name| Etcd::metric(etcd.nodes[0].address(), name);
     let mut client = client(&etcd.nodes[0]).await;
@@ -47,9 +46,22 @@ async fn idle_managers_leave_no_key_lease_or_watch() {
     eventually("two watches are left", async || metric("etcd_debugging_mvcc_watcher_total") == Some(2.0)).await;
 }
 
+#[test]
+fn idle_connection_is_pinged() {
+    Test::run(&FIXTURE, |t| {
+        Box::pin(async {
+            let (_manager, proxy) = t.proxied(|builder| builder).await;
+            // Past what is left of the first call.
+            sleep(ms(5000)).await;
+            let before = proxy.requests();
+            eventually("a ping passes", async || proxy.requests() > before).await;
+        })
+    });
+}
+
 #[tokio::test]
 async fn health_warns_until_history_is_compacted() {
-    let etcd = Etcd::start(1);
+    let etcd = Etcd::unsynced(1);
     let [manager, _] = consensus::use_and_leave(&etcd.url()).await;
     let warnings = manager.health().await.warnings;
     assert!(warnings.iter().any(|warning| warning.fix.contains("--auto-compaction-retention")), "{warnings:?}");
@@ -59,18 +71,19 @@ async fn health_warns_until_history_is_compacted() {
 
 #[tokio::test]
 async fn list_skips_other_data_under_the_prefix() {
-    let etcd = Etcd::start(1);
+    let etcd = Etcd::unsynced(1);
     let client = client(&etcd.nodes[0]).await;
     let put = async |key: u32| client.kv_client().put(format!("a{key}"), "", None).await.unwrap();
     join_all((0..600).map(put)).await;
-    let manager = LockManager::builder(etcd.url()).prefix("").request_timeout(PROMPTLY).connect().await.unwrap();
+    let manager = LockManager::builder(etcd.url()).prefix("").lease(LONG_LEASE).request_timeout(PATIENCE);
+    let manager = manager.connect().await.unwrap();
     let _guard = manager.lock("b").acquire().await.unwrap();
     assert_eq!(listed(&manager, "").await, ["b"]);
 }
 
 #[tokio::test]
 async fn only_the_right_password_works() {
-    let etcd = Etcd::with(1, |_| vec!["--bcrypt-cost=4".into()]);
+    let etcd = Etcd::with(1, |_| vec!["--bcrypt-cost=4".into(), Etcd::NO_SYNC.into()]);
     let mut admin = client(&etcd.nodes[0]).await;
     for (user, password) in [("root", "root"), ("app", "s3cr/et")] {
         admin.user_add(user, password, None).await.unwrap();
@@ -86,7 +99,7 @@ async fn only_the_right_password_works() {
     assert!(text.contains("readwrite"), "{text}");
 
     // Setting a password ends that user's tokens, as their expiry does.
-    let manager = app().request_timeout(PROMPTLY).connect().await.unwrap();
+    let manager = app().lease(LONG_LEASE).request_timeout(PATIENCE).connect().await.unwrap();
     admin.update_user(Some(("root".into(), "root".into()))).await.unwrap();
     admin.user_change_password("app", "s3cr/et").await.unwrap();
     manager.lock("later").wait(ONCE).run(async {}).await.unwrap();
@@ -102,6 +115,7 @@ async fn tls_checks_both_sides() {
             format!("--key-file={}", certificates.server.key.display()),
             format!("--trusted-ca-file={}", certificates.ca.display()),
             "--client-cert-auth".into(),
+            Etcd::NO_SYNC.into(),
         ]
     });
     consensus::tls_checks_both_sides("etcd", &port, &certificates).await;

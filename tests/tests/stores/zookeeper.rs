@@ -3,7 +3,7 @@
 use std::{fs, net::SocketAddr, sync::LazyLock};
 
 use lock_tests::{Certificates, Ensemble, PATIENCE, Port, ZooKeeper};
-use zookeeper_client::{Client, MultiReadResult};
+use zookeeper_client::{Acl, Acls, AuthId, Client, CreateMode, MultiReadResult, Permission};
 
 use crate::{
     consensus::{self, line_cases},
@@ -13,8 +13,8 @@ use crate::{
 conformance!(start, processes, leases, links);
 line_cases!();
 
-/// One JVM for all the cases that leave it running. A slow disk would cost them their short leases.
-static SERVER: LazyLock<Ensemble> = LazyLock::new(|| ZooKeeper::with(1, "forceSync=no", ZooKeeper::SMALL_JVM));
+/// One JVM for all the cases that leave it running.
+static SERVER: LazyLock<Ensemble> = LazyLock::new(|| ZooKeeper::start(1));
 
 fn start() -> Fixture {
     let address = SERVER.nodes[0].address();
@@ -48,7 +48,7 @@ async fn three_nodes_survive_their_faults() {
 async fn idle_managers_leave_no_node_or_watch_and_sweep_up_after_the_dead() {
     let zookeeper = ZooKeeper::start(1);
     let (address, url) = (zookeeper.nodes[0].address(), format!("{}/apps/locks", zookeeper.url()));
-    let _managers = consensus::use_and_leave(&url).await;
+    let managers = consensus::use_and_leave(&url).await;
 
     let proxy = lock_tests::Proxy::start(address);
     let cut_off = LockManager::builder(url.replace(&address.to_string(), &proxy.address().to_string()));
@@ -57,12 +57,34 @@ async fn idle_managers_leave_no_node_or_watch_and_sweep_up_after_the_dead() {
     proxy.cut();
 
     let watcher = client(address).await;
-    let nodes = async || watcher.count_descendants_number("/apps/locks").await.unwrap();
+    // A manager whose server has stalled stays away until it is next used.
+    let connect = async || join_all(managers.iter().map(LockManager::health)).await;
     // `v1`, its buckets, `clients`, and a node for each manager that lives.
-    eventually("only the fixed nodes are left", async || nodes().await == 1 + 64 + 1 + 2).await;
+    consensus::at_length("only the fixed nodes are left", async || {
+        connect().await;
+        watcher.count_descendants_number("/apps/locks").await == Ok(1 + 64 + 1 + 2)
+    })
+    .await;
     assert_eq!(lines(address, "/apps/locks").await, [""; 0]);
     // Each manager listens for revocations, which counts as a watch on data and one on children.
-    eventually("four watches are left", async || ZooKeeper::metric(address, "zk_watch_count") == Some(4.0)).await;
+    eventually("four watches are left", async || {
+        connect().await;
+        ZooKeeper::metric(address, "zk_watch_count") == Some(4.0)
+    })
+    .await;
+}
+
+/// Every node that a multi creates carries a copy of the ACL.
+#[tokio::test]
+async fn root_with_a_long_acl_takes_hundreds_of_keys_at_once() {
+    let users = (0..60).map(|user| AuthId::new("digest", &format!("{user:0>100}:hash")));
+    let acl: Vec<_> = users.chain([AuthId::anyone()]).map(|id| Acl::new(Permission::ALL, id)).collect();
+    let options = CreateMode::Persistent.with_acls(Acls::new(&acl));
+    client(SERVER.nodes[0].address()).await.create("/crowded", &[], &options).await.unwrap();
+
+    let manager = LockManager::builder(format!("{}/crowded", SERVER.url()));
+    let manager = manager.lease(LONG_LEASE).request_timeout(PATIENCE).connect().await.unwrap();
+    manager.lock_all(0..600).wait(PATIENCE).run(async {}).await.unwrap();
 }
 
 /// To a newcomer, a holder that is late looks the same as a leader whose clock has jumped ahead.
@@ -95,7 +117,7 @@ async fn tls_checks_both_sides() {
     fs::write(&store, [&certificates.server.key, &certificates.server.cert].map(|pem| fs::read(pem).unwrap()).concat())
         .unwrap();
     let lines = format!(
-        "secureClientPortAddress=127.0.0.1\nsecureClientPort={port}\n\
+        "forceSync=no\nsecureClientPortAddress=127.0.0.1\nsecureClientPort={port}\n\
          serverCnxnFactory=org.apache.zookeeper.server.NettyServerCnxnFactory\n\
          ssl.keyStore.location={}\nssl.trustStore.location={}\nssl.trustStore.type=PEM\n",
         store.display(),

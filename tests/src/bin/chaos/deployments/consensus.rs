@@ -43,7 +43,7 @@ pub fn etcd() -> Deployment<Ensemble> {
         let all = client.get("", Some(etcd_client::GetOptions::new().with_all_keys())).await.unwrap();
         all.kvs().iter().map(|entry| entry.key().escape_ascii().to_string()).collect()
     }
-    deployment(lock_tests::Etcd::start(3), "etcd://{hosts}", keys)
+    deployment(lock_tests::Etcd::unsynced(3), "etcd://{hosts}", keys)
 }
 
 #[cfg(feature = "zookeeper")]
