@@ -84,7 +84,7 @@ async fn root_with_a_long_acl_takes_hundreds_of_keys_at_once() {
 
     let manager = LockManager::builder(format!("{}/crowded", SERVER.url()));
     let manager = manager.lease(LONG_LEASE).request_timeout(PATIENCE).connect().await.unwrap();
-    manager.lock_all(0..600).wait(PATIENCE).run(async {}).await.unwrap();
+    manager.lock_all(0..600).wait(ONCE).run(async {}).await.unwrap();
 }
 
 /// To a newcomer, a holder that is late looks the same as a leader whose clock has jumped ahead.
