@@ -290,6 +290,29 @@ async fn list_has_each_lock_once_whichever_majority_has_it() {
     assert_eq!(listed(&operator, "").await, keys);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn releases_that_a_server_has_missed_reach_it_in_batches() {
+    let servers = start(3);
+    let client = Client::start(&servers, trusting).await;
+    let guard = client.locks.lock_all((0..3000).map(|key| format!("k{key}"))).acquire().await.unwrap();
+    eventually("the last server has them all", async || servers[2].count_keys("lock:k") == 3000).await;
+    client.links[2].cut();
+    guard.release().await;
+    eventually("the others have none", async || servers[..2].iter().all(|it| it.count_keys("lock:k") == 0)).await;
+    // They are all overdue after 100 ms.
+    sleep(ms(500)).await;
+    servers[2].query::<()>(&["CONFIG", "SET", "slowlog-max-len", "100000"]);
+    servers[2].query::<()>(&["CONFIG", "SET", "slowlog-log-slower-than", "0"]);
+    client.links[2].heal();
+    eventually("the last server has none", async || servers[2].count_keys("lock:k") == 0).await;
+
+    type Logged = (u64, u64, u64, Vec<Vec<u8>>, String, String);
+    let log: Vec<Logged> = servers[2].query(&["SLOWLOG", "GET", "100000"]);
+    let scripts = log.iter().map(|entry| &entry.3).filter(|words| words[0].starts_with(b"EVAL"));
+    let most_keys = scripts.map(|words| String::from_utf8_lossy(&words[2]).parse::<usize>().unwrap()).max();
+    assert_matches!(most_keys, Some(100..1100));
+}
+
 #[tokio::test]
 async fn url_must_name_three_or_more_different_servers() {
     let servers = start(2);

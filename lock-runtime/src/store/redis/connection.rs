@@ -42,6 +42,14 @@ impl Dialer {
             let answer = commands.send_packed_command(&redis::cmd("PING")).await;
             answer.map_err(|cause| self.turned_away(endpoint, &cause))?;
         }
+        if self.database != 0 {
+            // In the greeting, its error would come without the code that tells a busy server from a wrong number.
+            let selected = connection.query::<()>(redis::cmd("SELECT").arg(self.database)).await;
+            selected.map_err(|cause| match error::Refusal::rules_out(&cause) {
+                true => StoreError::setting(format!("the database number was refused: {cause}")),
+                false => cause,
+            })?;
+        }
         Ok(connection)
     }
 
@@ -66,7 +74,7 @@ impl Dialer {
     }
 
     async fn greeting(&self) -> Result<RedisConnectionInfo, StoreError> {
-        let greeting = RedisConnectionInfo::default().set_skip_set_lib_name().set_db(self.database.into());
+        let greeting = RedisConnectionInfo::default().set_skip_set_lib_name();
         let credentials = self.login.credentials().await?;
         Ok(match (credentials.username, credentials.password) {
             (Some(user), password) => greeting.set_username(user).set_password(password.unwrap_or_default()),
@@ -111,9 +119,7 @@ impl Connection {
     /// As [`query`](Self::query), for a command that the server may lack or deny: then it is `None`.
     pub async fn query_if_allowed<T: FromRedisValue>(&self, command: &Cmd) -> Result<Option<T>, StoreError> {
         match self.query(command).await {
-            Err(cause) if error::Refusal::of(&cause).is_some_and(|it| matches!(it.code(), "ERR" | "NOPERM")) => {
-                Ok(None)
-            }
+            Err(cause) if error::Refusal::rules_out(&cause) => Ok(None),
             reply => reply.map(Some),
         }
     }

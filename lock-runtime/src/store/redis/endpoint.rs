@@ -10,14 +10,20 @@ pub(crate) enum Endpoint {
 }
 
 impl Endpoint {
+    /// Reads `host:port`. An IPv6 address may have brackets or not.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (host, port) = text.rsplit_once(':')?;
+        Some(Self::Tcp { host: host.trim_matches(['[', ']']).to_owned(), port: port.parse().ok()? })
+    }
+
     /// Reads a `host:port` that a server gave. One that does not know its own host leaves it out: it is `near`'s.
     pub fn announced(text: &str, near: &Self) -> Option<Self> {
-        let (host, port) = text.rsplit_once(':')?;
-        let host = match (host.trim_matches(['[', ']']), near) {
-            ("", Self::Tcp { host, .. }) => host,
-            (host, _) => host,
-        };
-        Some(Self::Tcp { host: host.to_owned(), port: port.parse().ok()? })
+        Some(match (Self::parse(text)?, near) {
+            (Self::Tcp { host, port }, Self::Tcp { host: own, .. }) if host.is_empty() => {
+                Self::Tcp { host: own.clone(), port }
+            }
+            (endpoint, _) => endpoint,
+        })
     }
 }
 

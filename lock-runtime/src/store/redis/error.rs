@@ -7,6 +7,9 @@ use redis::{ErrorKind, RedisError};
 
 use super::endpoint::Endpoint;
 
+/// What a full server says to a new connection, whatever that asks.
+const TOO_MANY_CLIENTS: &str = "max number of clients";
+
 /// An error reply.
 #[derive(Debug, thiserror::Error)]
 #[error("Redis at {endpoint} answered \"{text}\"{}", hint(text))]
@@ -21,8 +24,11 @@ impl Refusal {
         error.cause().downcast_ref()
     }
 
-    pub fn code(&self) -> &str {
-        self.text.split(' ').next().unwrap_or_default()
+    /// Whether the error says that the server lacks the command, denies it or rejects its arguments. Any other
+    /// may pass.
+    pub fn rules_out(error: &StoreError) -> bool {
+        let has_code = |text: &str| matches!(text.split(' ').next(), Some("ERR" | "NOPERM"));
+        Self::of(error).is_some_and(|Self { text, .. }| has_code(text) && !text.contains(TOO_MANY_CLIENTS))
     }
 }
 
@@ -30,9 +36,9 @@ impl Refusal {
 #[derive(Debug, thiserror::Error)]
 #[error("Redis at {endpoint} did not answer within {limit:.0?}")]
 pub(super) struct Silence {
-    pub endpoint: Endpoint,
-    pub limit: Duration,
-    pub at: Instant,
+    endpoint: Endpoint,
+    limit: Duration,
+    at: Instant,
 }
 
 impl Silence {
@@ -40,6 +46,10 @@ impl Silence {
     pub fn lasts(error: &StoreError) -> bool {
         error.cause().downcast_ref().is_some_and(|silence: &Self| silence.at.elapsed() < silence.limit * 5)
     }
+}
+
+pub(crate) fn silence(endpoint: &Endpoint, limit: Duration) -> StoreError {
+    StoreError::unavailable(Silence { endpoint: endpoint.clone(), limit, at: Instant::now() })
 }
 
 /// Within a script, each version of Redis words a denial differently.
@@ -71,7 +81,7 @@ pub(super) fn failed(endpoint: &Endpoint, cause: &RedisError) -> StoreError {
     // The server's own words are left out: one that lacks AUTH quotes the command's arguments.
     if cause.kind() == ErrorKind::AuthenticationFailed {
         return match text {
-            _ if text.contains("max number of clients") => refused(endpoint, "ERR max number of clients reached"),
+            _ if text.contains(TOO_MANY_CLIENTS) => refused(endpoint, format!("ERR {TOO_MANY_CLIENTS} reached")),
             _ if text.contains("without any password configured") => {
                 StoreError::setting(format!("Redis at {endpoint} has no password, and one was given"))
             }
@@ -79,10 +89,6 @@ pub(super) fn failed(endpoint: &Endpoint, cause: &RedisError) -> StoreError {
         };
     }
     match cause.code() {
-        _ if text.contains("refused to switch database") => {
-            let cause = cause.detail().unwrap_or_default();
-            StoreError::setting(format!("Redis at {endpoint} refused the database number: {cause}"))
-        }
         Some(code) => refused(endpoint, format!("{code} {}", cause.detail().unwrap_or_default())),
         None => StoreError::unavailable(format!("the connection to Redis at {endpoint} failed: {text}")),
     }
@@ -96,6 +102,10 @@ pub(super) fn shut_out(endpoint: &Endpoint, cause: &RedisError) -> StoreError {
          trusts, in `tls_cert` and `tls_key`"
     );
     if has_alert { StoreError::setting(message) } else { StoreError::unavailable(message) }
+}
+
+pub(super) fn restless_mark(endpoint: &Endpoint) -> StoreError {
+    StoreError::unavailable(format!("other clients keep changing the mark on {endpoint}"))
 }
 
 pub(super) fn garbled(endpoint: &Endpoint) -> StoreError {

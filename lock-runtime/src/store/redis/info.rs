@@ -36,6 +36,8 @@ impl Info {
         let version: Vec<u32> = field("redis_version").split('.').map_while(|part| part.parse().ok()).collect();
         let misfit = match [field("redis_mode"), field("server_mode")].concat().as_str() {
             _ if !version.is_empty() && version[..] < [6, 2][..] => "is older than 6.2, the oldest that works",
+            // Its Lua packs and prints integers in 32 bits, which would cut times and sequences short.
+            _ if field("arch_bits") == "32" => "is a 32-bit build; locks need a 64-bit one",
             "sentinel" => "is a Sentinel; write the URL like `redis+sentinel://host:26379,host:26379/name`",
             "cluster" if !in_cluster => "is a node of a Cluster; start the URL with `redis+cluster://`",
             _ => "",

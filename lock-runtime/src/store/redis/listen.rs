@@ -36,7 +36,7 @@ pub(super) async fn run(store: &RedisStore, notify: &Notify) {
                 shared.set_listening(false);
                 pause = FIRST_RETRY;
             }
-            Ok(Err(cause)) if Refusal::of(&cause).is_some_and(|it| matches!(it.code(), "ERR" | "NOPERM")) => {
+            Ok(Err(cause)) if Refusal::rules_out(&cause) => {
                 *shared.no_pushes.lock() = Some(cause);
                 pause = REFUSED_RETRY;
             }

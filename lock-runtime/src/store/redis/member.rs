@@ -1,18 +1,22 @@
 //! What Redlock needs of each of its servers, besides [`Store`](crate::store::Store).
 
-use std::{sync::atomic::Ordering::Relaxed, time::Instant};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Instant,
+};
 
 use lock_core::StoreError;
 
 use super::{
-    RedisStore,
+    Endpoint, RedisStore,
     bytes::millis,
     mark::{Cause, Mark},
     operator,
+    primary::{Hop, Primary},
     review::{FIRST_QUIET, Reading},
     shared::Shared,
 };
-use crate::store::LockInfo;
+use crate::store::{Answer, LockInfo, Request};
 
 /// The server as of its last review.
 #[derive(Clone, Copy)]
@@ -39,7 +43,23 @@ impl Sighting {
     }
 }
 
+/// A connection to the server.
+pub(crate) struct MemberLink(Arc<Primary>);
+
+impl MemberLink {
+    /// `ranks` has one for each request. The server's line is ordered by those of the `Acquire`s, which are the low
+    /// bits of a time in milliseconds.
+    pub async fn send(&self, batch: &[&Request], ranks: &[u32]) -> Result<Vec<Answer>, StoreError> {
+        self.0.send(batch, ranks, Hop::Mapped, None).await
+    }
+}
+
 impl RedisStore {
+    /// Connects to the server, which is at `endpoint`.
+    pub async fn connect(&self, endpoint: &Endpoint) -> Result<MemberLink, StoreError> {
+        Primary::connect(&self.shared, endpoint).await.map(MemberLink)
+    }
+
     fn sighting(&self) -> Option<Sighting> {
         *self.shared.sighting.lock()
     }

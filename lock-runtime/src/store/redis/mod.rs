@@ -4,6 +4,7 @@
 //! [`primary`] makes the answers safe: it grants only under a [`mark`] that it has [`review`]ed, and has
 //! each grant confirmed. A [`route`] finds the primaries. `docs/stores/redis.md` has the stored format.
 
+mod alarm;
 mod bytes;
 mod cluster;
 mod connection;
@@ -12,6 +13,7 @@ mod error;
 mod health;
 mod info;
 mod listen;
+mod listing;
 mod mark;
 mod member;
 mod names;
@@ -35,16 +37,19 @@ use async_trait::async_trait;
 use lock_core::StoreError;
 use parking_lot::Mutex;
 
+pub(super) use self::{
+    alarm::Alarm,
+    endpoint::Endpoint,
+    error::silence,
+    member::MemberLink,
+    settings::{Options, endpoints},
+};
 use self::{
     cluster::Cluster,
     primary::Primary,
     route::{Direct, Route},
     sentinel::Sentinels,
     shared::{Deployment, Shared},
-};
-pub(super) use self::{
-    endpoint::Endpoint,
-    settings::{Options, endpoints},
 };
 use super::{Health, Link, LockInfo, Notify, Page, Profile, Store, config::Config};
 
@@ -183,7 +188,7 @@ impl Store for RedisStore {
     }
 
     async fn list(&self, prefix: &str, cursor: Option<String>) -> Result<Page, StoreError> {
-        self.on_own_route(|route| operator::list(route, &self.shared, prefix, cursor.as_deref())).await
+        self.on_own_route(|route| listing::page(route, &self.shared, prefix, cursor.as_deref())).await
     }
 
     async fn revoke(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {

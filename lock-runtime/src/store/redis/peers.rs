@@ -11,9 +11,9 @@ use lock_core::StoreError;
 use parking_lot::Mutex;
 
 use super::{
+    alarm::Alarm,
     connection::{Connection, Dialer},
     endpoint::Endpoint,
-    shared::within,
 };
 
 /// The connections that are kept for it. They are not the ones that batches use, which a `WAIT` may block.
@@ -56,7 +56,7 @@ impl Peers {
                     peers.open.lock().insert(to.clone(), connection.clone());
                     question(connection).await
                 };
-                let answer = within(limit, to, asking).await;
+                let answer = Alarm::new(limit).bound(to, asking).await;
                 if answer.is_err() {
                     peers.open.lock().remove(to);
                 }

@@ -91,9 +91,11 @@ impl Primary {
         Ok(())
     }
 
+    /// `ranks` is empty, but for Redlock.
     pub async fn send(
         &self,
         batch: &[&Request],
+        ranks: &[u32],
         hop: Hop,
         witness: Option<&dyn Witness>,
     ) -> Result<Vec<Answer>, StoreError> {
@@ -114,7 +116,7 @@ impl Primary {
             if let Some(quiet) = &view.quiet {
                 break quiet.refusal();
             }
-            let call = Call { grants: true, repeated: tries.start > 0, ..self.prepare(batch, &view, hop) };
+            let call = Call { ranks, grants: true, repeated: tries.start > 0, ..self.prepare(batch, &view, hop) };
             match self.run(call, hop, witness).await? {
                 Reply::Answers(answers) => return Ok(answers),
                 Reply::Refused(text) if text.contains("OOM") => break error::refused(endpoint, text),
@@ -123,7 +125,7 @@ impl Primary {
                     return Err(error::refused(endpoint, text));
                 }
                 _ if tries.next().is_some() => view = self.review_for(needs).await?,
-                _ => break StoreError::unavailable(format!("other clients keep changing the mark on {endpoint}")),
+                _ => break error::restless_mark(endpoint),
             }
         };
 
@@ -166,7 +168,16 @@ impl Primary {
     /// A call that grants nothing, and is safe whatever went before it.
     fn prepare<'a>(&'a self, batch: &'a [&'a Request], view: &'a View, hop: Hop) -> Call<'a> {
         let (shared, declares_key) = (&*self.shared, hop != Hop::Mapped);
-        Call { shared, view, batch, number: shared.next_call(), grants: false, repeated: true, declares_key }
+        Call {
+            shared,
+            view,
+            batch,
+            ranks: &[],
+            number: shared.next_call(),
+            grants: false,
+            repeated: true,
+            declares_key,
+        }
     }
 
     async fn run(&self, call: Call<'_>, hop: Hop, witness: Option<&dyn Witness>) -> Result<Reply, StoreError> {

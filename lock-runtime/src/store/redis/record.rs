@@ -9,9 +9,10 @@ use super::{
     bytes::{Reader, millis, mode_number, permit, put},
     names::Names,
 };
-use crate::store::{Action, ClaimId, Client, HolderInfo, LockInfo, Notice, Origin, Request, TOKENS_PER_GRANT};
+use crate::store::{Action, ClaimId, Client, HolderInfo, LockInfo, Notice, Origin, PLACE, Request, TOKENS_PER_GRANT};
 
 const WAITING: u64 = 1;
+const KEPT: u64 = 3;
 const REVOKED: u64 = 4;
 /// A field's name that no claim has. See `record.lua`.
 pub(super) const FLAG: &[u8] = b"\xFF";
@@ -39,14 +40,21 @@ pub(super) fn write_terms(request: &Request, client: &Client, out: &mut Vec<u8>)
     }
 }
 
-/// What an operator sees of a key with this time to live and these values, at the server's time `now`.
-pub(super) fn describe(key: &str, ttl: i64, values: &[Vec<u8>], now: u64) -> Option<LockInfo> {
+/// A server's time, in milliseconds, and which node's it is.
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    pub now: u64,
+    pub node: u64,
+}
+
+/// What an operator sees of a key with this time to live and these values.
+pub(super) fn describe(key: &str, ttl: i64, values: &[Vec<u8>], clock: Clock) -> Option<LockInfo> {
     let mut lock = LockInfo { key: key.to_owned(), holders: Vec::new(), waiters: 0 };
     if values.is_empty() && ttl != -2 {
         let lease_left = u64::try_from(ttl).ok().map(Duration::from_millis);
         lock.holders.push(HolderInfo { lease_left, ..HolderInfo::default() });
     }
-    for (state, holder) in values.iter().filter_map(|value| read_claim(value, now)) {
+    for (state, holder) in values.iter().filter_map(|value| read_claim(value, ttl, clock)) {
         match state {
             WAITING => lock.waiters += 1,
             _ => lock.holders.push(holder),
@@ -57,14 +65,24 @@ pub(super) fn describe(key: &str, ttl: i64, values: &[Vec<u8>], now: u64) -> Opt
 }
 
 /// `None` for a claim that has lapsed, and for the field that only says that one waits.
-fn read_claim(value: &[u8], now: u64) -> Option<(u64, HolderInfo)> {
+fn read_claim(value: &[u8], ttl: i64, clock: Clock) -> Option<(u64, HolderInfo)> {
     let mut value = Reader(value.get(2..)?);
-    let (state, left, sequence) = (value.number(1)?, value.number(6)?.checked_sub(now)?, value.sequence()?);
-    if state == WAITING {
-        return Some((state, HolderInfo::default()));
-    }
+    let (state, ends, sequence, node) = (value.number(1)?, value.number(6)?, value.sequence()?, value.number(4)?);
     let (since, index, mode) = (value.number(6)?, value.number(2)?, value.mode()?);
-    let (_lease, _keep, offset) = (value.number(4)?, value.number(6)?, value.number(1)?);
+    // Another node's times mean nothing here. See `claims.lua`.
+    let left = |span: u64| match node == clock.node {
+        true => ends.checked_sub(clock.now),
+        false => Some(u64::try_from(ttl).map_or(span, |ttl| ttl.min(span))),
+    };
+    if state == WAITING {
+        return left(millis(PLACE)).map(|_| (state, HolderInfo::default()));
+    }
+    let (lease, keep, offset) = (value.number(4)?, value.number(6)?, value.number(1)?);
+    let left = left(match state {
+        KEPT => keep,
+        REVOKED => lease,
+        _ => lease.max(keep),
+    })?;
     let holder = HolderInfo {
         mode,
         permit: permit(mode, index),

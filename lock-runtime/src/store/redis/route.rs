@@ -48,7 +48,7 @@ impl Link for Direct {
             overseer.check(&self.primary, false).await?;
         }
         let batch: SmallVec<[_; 8]> = batch.iter().collect();
-        self.primary.send(&batch, Hop::Mapped, self.witness()).await
+        self.primary.send(&batch, &[], Hop::Mapped, self.witness()).await
     }
 
     /// Small batches keep both sides busy, unless each blocks the connection until a replica has it.

@@ -19,7 +19,7 @@ pub(crate) struct Options {
     pub replica_ack: bool,
     pub quiet_period: bool,
     pub ignore_evictions: bool,
-    /// For Redlock: lines are ordered by the time, in milliseconds, whose low bits each `attempt` gives.
+    /// For Redlock: lines are ordered by rank. See [`MemberLink::send`](super::MemberLink::send).
     pub ranked: bool,
 }
 
@@ -70,8 +70,5 @@ impl Options {
 
 /// The URL's hosts, of which there must be one at least.
 pub(crate) fn endpoints(address: &Address, default_port: u16) -> Result<Vec<Endpoint>, StoreError> {
-    address.endpoints(default_port)?;
-    let endpoint =
-        |(host, port): &(String, Option<u16>)| Endpoint::Tcp { host: host.clone(), port: port.unwrap_or(default_port) };
-    Ok(address.hosts.iter().map(endpoint).collect())
+    Ok(address.endpoints(default_port)?.iter().filter_map(|text| Endpoint::parse(text)).collect())
 }

@@ -10,15 +10,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures_util::future::{Either, select};
 use lock_core::StoreError;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{
-    bytes::millis, endpoint::Endpoint, error::Silence, member::Sighting, names::Names, review::Memory,
-    settings::Options, view::View,
-};
+use super::{bytes::millis, member::Sighting, names::Names, review::Memory, settings::Options, view::View};
 
 /// Caps the timeouts that the store derives from the manager's, so that a stalled server is still given up.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -101,6 +97,11 @@ impl Shared {
         self.replica_ack && (view.replicated || self.deployment == Deployment::Sentinel)
     }
 
+    /// The longest lease that any primary has been seen to allow.
+    pub fn longest_lease(&self) -> Duration {
+        self.memory.lock().values().map(|it| Duration::from_millis(it.mark.longest())).fold(self.lease, Duration::max)
+    }
+
     pub fn next_call(&self) -> u32 {
         self.calls.fetch_add(1, Relaxed)
     }
@@ -138,19 +139,5 @@ impl Shared {
     /// Whether this client may hold a lock now.
     pub fn may_hold(&self) -> bool {
         millis(self.born.elapsed()) <= self.busy_until.load(Relaxed)
-    }
-}
-
-/// Bounds a request to one of several servers. It uses no runtime's timers, which a test may pause.
-pub(super) async fn within<T>(
-    limit: Duration,
-    endpoint: &Endpoint,
-    request: impl Future<Output = Result<T, StoreError>>,
-) -> Result<T, StoreError> {
-    match select(std::pin::pin!(request), futures_timer::Delay::new(limit)).await {
-        Either::Left((outcome, _)) => outcome,
-        Either::Right(_) => {
-            Err(StoreError::unavailable(Silence { endpoint: endpoint.clone(), limit, at: Instant::now() }))
-        }
     }
 }

@@ -7,8 +7,9 @@ use redis::cmd;
 
 use super::{
     bytes::millis,
-    cluster,
+    cluster::{self, Standing},
     connection::Connection,
+    error,
     info::Info,
     mark::{Cause, Mark},
     member::Sighting,
@@ -29,6 +30,8 @@ type Stored = (u64, String, Option<i64>);
 pub(super) struct View {
     pub at: Instant,
     pub helpers: Helpers,
+    /// In a Cluster, the low bits of the node's id, which say whose clock a claim's times are on. Else 0.
+    pub node: u32,
     /// [`Shared::changes`] when it was taken.
     pub changes: u32,
     /// The mark's value.
@@ -78,9 +81,9 @@ impl View {
     /// Reviews the mark, and rewrites it if need be.
     pub async fn take(connection: &Connection, shared: &Shared, needs: Needs) -> Result<Self, StoreError> {
         let (seat, listed_replica) = match shared.deployment {
-            Deployment::Cluster => match cluster::find_seat(connection).await? {
-                (None, replicated) => return Ok(Self::unseated(connection, shared, replicated)),
-                seated => seated,
+            Deployment::Cluster => match cluster::find_standing(connection).await? {
+                Standing { node, anchor: Some(anchor), has_replica } => (Some(Seat { node, anchor }), has_replica),
+                Standing { node, has_replica, .. } => return Ok(Self::unseated(connection, shared, node, has_replica)),
             },
             _ => (None, false),
         };
@@ -123,7 +126,7 @@ impl View {
             view.report(&mark, before.or(memory).map(|it| it.mark), connection, shared);
             return Ok(view);
         }
-        Err(StoreError::unavailable(format!("other clients keep changing the mark on {}", connection.endpoint)))
+        Err(error::restless_mark(&connection.endpoint))
     }
 
     /// What a node must cover that takes slots from this one.
@@ -154,16 +157,17 @@ impl View {
             reassert_until: quiet.as_ref().map_or(0, |_| mark.reassert_until.min(lost_until).max(evicted_until)),
             quiet,
             info: reading.info,
-            ..Self::unseated(connection, shared, false)
+            ..Self::unseated(connection, shared, mark.node, false)
         }
     }
 
     /// The view of a Cluster's node that has no slot for a mark: its first is moving in, or its last out.
-    fn unseated(connection: &Connection, shared: &Shared, replicated: bool) -> Self {
+    fn unseated(connection: &Connection, shared: &Shared, node: u64, replicated: bool) -> Self {
         let (at, helpers) = (Instant::now(), shared.names.helpers(""));
         let cause = format!("Redis at {} owns no slot that is not moving", connection.endpoint);
         Self {
             at,
+            node: node as u32,
             changes: shared.changes(),
             gate: helpers.mark.clone(),
             gate_ends: 0,

@@ -27,6 +27,8 @@ pub(super) struct Call<'a> {
     pub shared: &'a Shared,
     pub view: &'a View,
     pub batch: &'a [&'a Request],
+    /// For Redlock: each request's rank. A batch without an `Acquire` needs none.
+    pub ranks: &'a [u32],
     /// Comes back in the reply.
     pub number: u32,
     /// Whether the script checks the gate and may grant. If not, the batch has no `Acquire`.
@@ -90,6 +92,7 @@ impl Call<'_> {
         put(bytes, 8, view.evicted.unwrap_or(u64::MAX));
         put(bytes, 8, shared.highest().max(shared.floor.load(Relaxed)) as u64);
         put(bytes, 6, if self.grants { view.gate_ends } else { 0 });
+        put(bytes, 4, view.node.into());
         put(bytes, 6, view.reassert_until);
         bytes.push(shared.ranked.into());
         bytes.extend(rest.iter().map(|request| match request.action {
@@ -97,8 +100,8 @@ impl Call<'_> {
             Action::Renew { .. } => 2,
             Action::Release { in_doubt, .. } => 3 + u8::from(in_doubt),
         }));
-        for request in rest.iter().filter(|_| shared.ranked) {
-            put(bytes, 4, if let Action::Acquire { attempt } = request.action { attempt.into() } else { 0 });
+        for position in (releases..batch.len()).filter(|_| shared.ranked) {
+            put(bytes, 4, self.ranks.get(position).map_or(0, |&rank| rank.into()));
         }
         command.arg(&bytes[..]).arg(plain_ttl);
 

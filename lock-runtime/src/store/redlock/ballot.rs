@@ -130,10 +130,10 @@ impl Ballot {
             (Stage::Sealing(seal) | Stage::Won(seal), _) if seat.vote.is_some() => {
                 Action::Renew { token: seal.sequence * TOKENS_PER_GRANT, permit: seal.permit, held_for: Duration::ZERO }
             }
-            (Stage::Won(_), _) => Action::Acquire { attempt: self.rank.wrapping_sub(HOLDERS_LEAD) },
-            _ => Action::Acquire { attempt: self.rank },
+            _ => Action::Acquire { attempt: self.round },
         };
-        seat.write(&self.request, action, self.round, out);
+        let lead = if matches!(self.stage, Stage::Won(_)) { HOLDERS_LEAD } else { 0 };
+        seat.write(&self.request, action, self.round, self.rank.wrapping_sub(lead), out);
     }
 
     pub fn hear(&mut self, server: usize, letter: &Letter, sent: Instant, answer: Answer) {

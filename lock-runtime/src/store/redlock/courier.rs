@@ -4,26 +4,26 @@
 //! Letters are written only when the server is ready for them, so one that lags skips what is out of date.
 
 use std::{
-    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use futures_timer::Delay;
-use futures_util::future::{Either, select};
 use lock_core::StoreError;
 use tokio::sync::mpsc;
 
 use super::{
-    Redlock,
+    Member, Redlock,
     seat::{Letter, parent},
 };
-use crate::store::{Action, Answer, Link, Request, Store};
+use crate::store::{
+    Action, Answer,
+    redis::{Alarm, MemberLink},
+};
 
 /// How long a server that could not be connected to is left alone.
 const REST: Duration = Duration::from_millis(100);
-/// A trip takes no more mail once it has this many rounds.
-const FULL: usize = 512;
+/// No mail has more rounds than this, and a trip takes no more mail once it has as many.
+pub(super) const FULL: usize = 512;
 
 /// Each claim's serial, and its round.
 pub(super) type Mail = Arc<[(u64, u32)]>;
@@ -31,7 +31,7 @@ pub(super) type Mail = Arc<[(u64, u32)]>;
 pub(super) struct Courier {
     store: Arc<Redlock>,
     server: usize,
-    link: Option<Box<dyn Link>>,
+    link: Option<MemberLink>,
     /// When connecting last failed, and why.
     failure: Option<(Instant, StoreError)>,
     alarm: Alarm,
@@ -39,7 +39,7 @@ pub(super) struct Courier {
 
 impl Courier {
     pub fn new(store: Arc<Redlock>, server: usize) -> Self {
-        let alarm = Alarm { delay: Delay::new(store.request_timeout), limit: store.request_timeout };
+        let alarm = Alarm::new(store.request_timeout);
         Self { store, server, link: None, failure: None, alarm }
     }
 
@@ -67,21 +67,21 @@ impl Courier {
         Ok(())
     }
 
-    async fn connect(&mut self) -> Result<Box<dyn Link>, StoreError> {
+    async fn connect(&mut self) -> Result<MemberLink, StoreError> {
         if let Some(link) = self.link.take() {
             return Ok(link);
         } else if let Some((_, cause)) = self.failure.as_ref().filter(|(at, _)| at.elapsed() < REST) {
             return Err(cause.clone());
         }
-        let member = &self.store.members[self.server];
-        let opened = self.alarm.bound(member.store.clone().open()).await.unwrap_or_else(|| Err(self.silence()));
+        let Member { endpoint, store } = &self.store.members[self.server];
+        let opened = self.alarm.bound(endpoint, store.connect(endpoint)).await;
         let opened = opened.and_then(|link| self.store.check_distinct(self.server).map(|()| link));
         self.failure = opened.as_ref().err().map(|cause| (Instant::now(), cause.clone()));
         opened
     }
 
     /// Keeps the link only if it works.
-    async fn deliver(&mut self, link: Box<dyn Link>, rounds: &[(u64, u32)]) -> Result<(), StoreError> {
+    async fn deliver(&mut self, link: MemberLink, rounds: &[(u64, u32)]) -> Result<(), StoreError> {
         let (mut letters, sent) = (Vec::with_capacity(rounds.len()), Instant::now());
         {
             let mut ballots = self.store.ballots.lock();
@@ -97,49 +97,27 @@ impl Courier {
                 Action::Renew { .. } => 1,
                 Action::Acquire { .. } => 2,
             });
-            let (batch, rounds): (Vec<_>, Vec<_>) = letters.into_iter().map(|it| (it.request, it.round)).unzip();
-            let answers = self.alarm.bound(link.send(&batch)).await.ok_or_else(|| self.silence())??;
-            self.hand_in(batch.into_iter().zip(rounds).zip(answers), sent);
+            let (batch, ranks): (Vec<_>, Vec<_>) = letters.iter().map(|it| (&it.request, it.rank)).unzip();
+            let answers =
+                self.alarm.bound(&self.store.members[self.server].endpoint, link.send(&batch, &ranks)).await?;
+            self.hand_in(letters.into_iter().zip(answers), sent);
         }
         self.link = Some(link);
         Ok(())
     }
 
-    fn hand_in(&self, answers: impl Iterator<Item = ((Request, u32), Answer)>, sent: Instant) {
+    fn hand_in(&self, answers: impl Iterator<Item = (Letter, Answer)>, sent: Instant) {
         let doubt = self.store.doubt(self.server);
         let mut ballots = self.store.ballots.lock();
-        for ((request, round), mut answer) in answers {
+        for (letter, mut answer) in answers {
             if let (Answer::Granted(_), Some(doubt)) = (&answer, &doubt) {
                 answer = Answer::Failed(doubt.clone());
             }
-            let serial = parent(request.claim).serial;
+            let serial = parent(letter.request.claim).serial;
             let Some(ballot) = ballots.get_mut(&serial) else { continue };
-            ballot.hear(self.server, &Letter { request, round }, sent, answer);
+            ballot.hear(self.server, &letter, sent, answer);
             if ballot.is_over() {
                 ballots.remove(&serial);
-            }
-        }
-    }
-
-    fn silence(&self) -> StoreError {
-        self.store.members[self.server].silence(self.alarm.limit)
-    }
-}
-
-/// A timeout on no runtime's clock, which a test may pause. Setting a timer wakes another thread, so this one
-/// is only moved on when it rings.
-struct Alarm {
-    delay: Delay,
-    limit: Duration,
-}
-
-impl Alarm {
-    async fn bound<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        let (mut work, start) = (pin!(work), Instant::now());
-        loop {
-            match select(&mut work, &mut self.delay).await {
-                Either::Left((outcome, _)) => return Some(outcome),
-                Either::Right(_) => self.delay.reset(self.limit.checked_sub(start.elapsed())?),
             }
         }
     }

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use super::{
     Redlock,
     ballot::{Ballot, Verdict},
-    courier::{Courier, Mail},
+    courier::{Courier, FULL, Mail},
     majority::{no_majority, quorum},
 };
 use crate::store::{Action, Answer, Link, Notice, Notify, Request};
@@ -65,10 +65,10 @@ impl Couriers {
     }
 
     fn post(&self, rounds: &mut Vec<(u64, u32)>) {
-        if !rounds.is_empty() {
-            let mail: Mail = rounds.drain(..).collect();
+        for mail in rounds.chunks(FULL).map(Mail::from) {
             self.mailboxes.iter().for_each(|mailbox| _ = mailbox.send(mail.clone()));
         }
+        rounds.clear();
     }
 
     /// Starts each request's round, and returns its number. `rounds` gets those that have to be sent.

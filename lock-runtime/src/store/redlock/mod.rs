@@ -70,12 +70,6 @@ struct Member {
     store: Arc<RedisStore>,
 }
 
-impl Member {
-    fn silence(&self, limit: Duration) -> StoreError {
-        StoreError::unavailable(format!("Redis at {} did not answer within {limit:.0?}", self.endpoint))
-    }
-}
-
 struct Redlock {
     this: Weak<Self>,
     members: Vec<Member>,

@@ -10,7 +10,7 @@ use super::{
     Redlock,
     majority::{Poll, no_majority, quorum},
 };
-use crate::store::{Health, HealthState, HolderInfo, LockInfo, Page, Store, TOKENS_PER_GRANT, Warning};
+use crate::store::{Health, HealthState, HolderInfo, LockInfo, Page, Store, TOKENS_PER_GRANT, Warning, redis::silence};
 
 impl Redlock {
     /// The locks of `keys` that none of the servers in the bit set `except` has.
@@ -67,7 +67,7 @@ impl Redlock {
         for (server, (member, outcome)) in self.members.iter().zip(&poll.0).enumerate() {
             self.check_distinct(server)?;
             match outcome {
-                None => warnings.push(lacking(&member.silence(self.grace()), "bring it back")),
+                None => warnings.push(lacking(&silence(&member.endpoint, self.grace()), "bring it back")),
                 Some(Err(cause)) => warnings.push(lacking(cause, "bring it back")),
                 Some(Ok(health)) => {
                     warnings.extend(self.doubt(server).map(|doubt| lacking(&doubt, "wait")));

@@ -49,6 +49,8 @@ pub(super) enum Word {
 pub(super) struct Letter {
     pub request: Request,
     pub round: u32,
+    /// The place in line that an `Acquire` asks for.
+    pub rank: u32,
 }
 
 /// A claim goes by a new name on a server each time it gives a vote back there. So a late request or
@@ -62,8 +64,6 @@ pub(super) struct Seat {
     unanswered: u32,
     /// If the name before is yet to be released: whether in doubt.
     retired: Option<bool>,
-    /// Whether a release is unanswered, so that the next is a repeat.
-    releasing: bool,
     pub vote: Option<Vote>,
     /// Whether the server has pushed that it is this claim's turn, since it was last asked.
     pub offered: bool,
@@ -104,12 +104,16 @@ impl Seat {
         if let Some(in_doubt) = self.retired {
             let (action, claim) =
                 (Action::Release { in_doubt, repeat: false }, Self::name(request.claim, self.epoch - 1));
-            out.push(Letter { request: Request { action, claim, keep: Duration::ZERO, ..request.clone() }, round });
+            out.push(Letter {
+                request: Request { action, claim, keep: Duration::ZERO, ..request.clone() },
+                round,
+                rank: 0,
+            });
         }
     }
 
     /// Writes `action`, on the terms of `request`.
-    pub fn write(&mut self, request: &Request, mut action: Action, round: u32, out: &mut Vec<Letter>) {
+    pub fn write(&mut self, request: &Request, mut action: Action, round: u32, rank: u32, out: &mut Vec<Letter>) {
         self.write_retired(request, round, out);
         match &mut action {
             Action::Release { in_doubt, .. } if self.known => *in_doubt = self.unanswered > 0,
@@ -120,16 +124,16 @@ impl Seat {
             }
         }
         let claim = Self::name(request.claim, self.epoch);
-        out.push(Letter { request: Request { action, claim, ..request.clone() }, round });
+        out.push(Letter { request: Request { action, claim, ..request.clone() }, round, rank });
     }
 
     /// Takes the answer to a letter that left at `sent`. Returns whether it says that a vote was revoked.
     pub fn hear(&mut self, letter: &Letter, sent: Instant, answer: Answer) -> bool {
-        let Letter { request, round } = letter;
+        let Letter { request, round, .. } = letter;
         let is_named = |epoch| request.claim == Self::name(parent(request.claim), epoch);
         let (is_present, is_retired) = (is_named(self.epoch), is_named(self.epoch.wrapping_sub(1)));
         if matches!(answer, Answer::Released) && is_retired {
-            (self.retired, self.releasing) = (None, false);
+            self.retired = None;
         }
         if !is_present {
             // The name was given up while this was on its way. Its round gets no other answer from this server.

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use futures_util::{StreamExt, TryStreamExt};
 use lock_runtime::store::HealthState;
 use lock_tests::{Proxy, Redis};
 
@@ -194,4 +195,17 @@ async fn mark_of_a_later_release_is_refused() {
     let redis = Redis::start();
     redis::cmd("SET").arg((MARK, "2 a later format")).exec(&mut redis.connection()).unwrap();
     assert_wrong_setting(builder(&redis.url()), "later release").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn list_fails_and_skips_nothing_if_its_server_is_replaced_between_pages() {
+    let mut redis = Redis::start();
+    let manager = connect(&redis.url()).await;
+    let _guard = manager.lock_all(0..3000).lease(LONG_LEASE * 5).acquire().await.unwrap();
+    redis.query::<()>(&["SAVE"]);
+    let mut locks = manager.list("");
+    locks.next().await.unwrap().unwrap();
+    redis.restart();
+    let error = locks.try_collect::<Vec<_>>().await.map(|rest| rest.len()).unwrap_err();
+    assert!(error.to_string().contains("list again"), "{error}");
 }

@@ -3,8 +3,8 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use lock_runtime::store::Credentials;
-use lock_tests::{Redis, Scratch};
+use lock_runtime::{ConnectError, store::Credentials};
+use lock_tests::{Proxy, Redis, Scratch};
 
 use super::drill::*;
 use crate::suite::{Fixture, conformance};
@@ -122,4 +122,45 @@ async fn socket_and_port_reach_the_same_locks_and_databases_keep_them_apart() {
     assert_busy(managers[1].lock("k")).await;
     assert_enters(managers[2].lock("k")).await;
     holder.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn server_with_32_bits_is_refused() {
+    let redis = Redis::start();
+    let proxy = Proxy::start(redis.address());
+    proxy.reword("arch_bits:64", "arch_bits:32");
+    assert_wrong_setting(builder(&format!("redis://{}", proxy.address())), "32-bit").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn server_with_too_many_clients_is_not_a_wrong_setting() {
+    let redis = Redis::start();
+    let _only_client = {
+        let mut connection = redis.connection();
+        redis::cmd("CONFIG").arg(("SET", "maxclients", 1)).exec(&mut connection).unwrap();
+        connection
+    };
+    // Its answer is often lost in the reset that follows it.
+    eventually("the server's answer arrives", async || {
+        let error = builder(&format!("{}/1", redis.url())).connect().await.unwrap_err();
+        assert!(!matches!(error, ConnectError::Setting { .. }), "{error}");
+        error.to_string().contains("max number of clients")
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn server_with_too_many_clients_does_not_count_as_refusing_pushes() {
+    let redis = Redis::start();
+    let (manager, mut admin) = (connect(&redis.url()).await, redis.connection());
+    let mut run = |words: &[&str]| redis::Cmd::new().arg(words).query::<redis::Value>(&mut admin).unwrap();
+    eventually("it has subscribed", async || redis.info("pubsub_channels") == Some(1)).await;
+    run(&["CONFIG", "SET", "maxclients", "1"]);
+    run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
+    eventually("it has been turned away several times", async || {
+        assert_eq!(warnings(&manager).await, "");
+        let statistics: redis::InfoDict = redis::from_redis_value(run(&["INFO", "stats"])).unwrap();
+        statistics.get("rejected_connections") >= Some(8)
+    })
+    .await;
 }

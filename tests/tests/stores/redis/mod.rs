@@ -5,6 +5,7 @@ mod crowds;
 mod data_loss;
 mod drill;
 mod hosted;
+mod moves;
 mod neighbours;
 mod pushes;
 mod replicated;

@@ -7,9 +7,9 @@ use futures_util::future::{join_all, select_ok};
 use lock_core::StoreError;
 use redis::Value;
 
-use super::{Panel, map::Map, pool::Pool, slots::slot_of};
+use super::{Panel, bequest::Pending, map::Map, pool::Pool, slots::slot_of};
 use crate::store::{
-    Answer, Link, Request,
+    Action, Answer, Link, Request,
     redis::{
         endpoint::Endpoint,
         error::Refusal,
@@ -17,7 +17,6 @@ use crate::store::{
         primary::{Hop, Primary, Witness},
         route::{Arguments, Route},
         script::Script,
-        view::{Needs, View},
     },
 };
 
@@ -37,39 +36,18 @@ impl ClusterLink {
         Ok(Self { panel, pool })
     }
 
-    /// The latest map. Before a slot's new owner is used, it is given what the old one knew: its sequence, since
-    /// its clock may be faster, its longest lease, and its quiet period.
-    async fn map(&self) -> Result<Arc<Map>, StoreError> {
-        let (map, used) = (self.panel.map().await?, self.panel.cluster.used.lock().clone());
-        let is_settled = match &used {
-            Some(used) if Arc::ptr_eq(&map, used) => return Ok(map),
-            Some(used) => {
-                let moves = map.moves(used).into_iter().map(|(from, to)| self.bequeath(from, to));
-                join_all(moves).await.iter().all(Result::is_ok)
-            }
-            None => {
-                join_all(map.primaries.iter().map(|endpoint| self.review(endpoint, Needs::default()))).await;
-                true
-            }
-        };
-        if is_settled {
-            *self.panel.cluster.used.lock() = Some(map.clone());
+    fn slot(&self, key: &str) -> u16 {
+        slot_of(&self.pool.shared.names.prefix, &escape(key))
+    }
+
+    /// The node to send `request` to, as an index into the map's primaries.
+    fn place(&self, request: &Request, map: &Map, pending: Option<&Pending>) -> Result<usize, StoreError> {
+        let slot = self.slot(&request.key);
+        let node = owner(map, slot)?;
+        if let (Some(pending), Action::Acquire { .. }) = (pending, request.action) {
+            pending.check(slot, &map.primaries[node])?;
         }
-        Ok(map)
-    }
-
-    async fn bequeath(&self, from: &Endpoint, to: &Endpoint) -> Result<(), StoreError> {
-        let Ok(donor) = self.review(from, Needs::default()).await else { return Ok(()) };
-        self.review(to, donor.bequest()).await.map(drop)
-    }
-
-    async fn review(&self, endpoint: &Endpoint, needs: Needs) -> Result<Arc<View>, StoreError> {
-        self.pool.on(endpoint, |primary| async move { primary.review_for(needs).await }).await
-    }
-
-    fn owner(&self, map: &Map, key: &str) -> Result<usize, StoreError> {
-        let slot = slot_of(&self.pool.shared.names.prefix, &escape(key));
-        map.owner(slot).ok_or_else(|| StoreError::unavailable(format!("no node of the Cluster has slot {slot}")))
+        Ok(node)
     }
 
     /// Does `work` on the node that has `key`, wherever that turns out to be. `work` gives `None` if the key
@@ -79,7 +57,7 @@ impl ClusterLink {
         F: Future<Output = Result<Option<T>, StoreError>>,
     {
         let map = self.panel.map().await?;
-        let (mut endpoint, mut hop) = (map.primaries[self.owner(&map, key)?].clone(), Hop::Alone);
+        let (mut endpoint, mut hop) = (map.primaries[owner(&map, self.slot(key))?].clone(), Hop::Alone);
         for _ in 0..HOPS {
             let cause = match self.pool.on(&endpoint, |primary| work(primary, hop)).await {
                 Ok(Some(done)) => return Ok(done),
@@ -97,7 +75,7 @@ impl ClusterLink {
     /// For the requests of one key.
     async fn send_alone(&self, requests: &[&Request]) -> Result<Vec<Answer>, StoreError> {
         let send = |primary: Arc<Primary>, hop| async move {
-            let answers = primary.send(requests, hop, Some(&self.panel)).await?;
+            let answers = primary.send(requests, &[], hop, Some(&self.panel)).await?;
             Ok((!answers.iter().any(is_elsewhere)).then_some(answers))
         };
         self.follow(&requests[0].key, send).await
@@ -107,6 +85,10 @@ impl ClusterLink {
         let panel = self.panel.clone();
         tokio::spawn(async move { panel.refresh().await.map(drop) });
     }
+}
+
+fn owner(map: &Map, slot: u16) -> Result<usize, StoreError> {
+    map.owner(slot).ok_or_else(|| StoreError::unavailable(format!("no node of the Cluster has slot {slot}")))
 }
 
 /// Whether the script could not touch the key, since the node does not have it.
@@ -129,18 +111,19 @@ fn fill(answers: &mut [Answer], positions: &[usize], outcome: Result<Vec<Answer>
 #[async_trait]
 impl Link for ClusterLink {
     async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
-        let map = self.map().await?;
+        let map = self.panel.map().await?;
+        let pending = self.panel.cluster.estate.settle(&map, &self.pool).await;
         let (mut answers, mut is_outdated) = (vec![Answer::Gone; batch.len()], false);
         let mut by_node = BTreeMap::<_, Vec<_>>::new();
         for (position, request) in batch.iter().enumerate() {
-            match self.owner(&map, &request.key) {
+            match self.place(request, &map, pending.as_ref()) {
                 Ok(node) => by_node.entry(node).or_default().push(position),
                 Err(cause) => is_outdated = fill(&mut answers, &[position], Err(cause)),
             }
         }
         let calls = by_node.iter().map(|(&node, positions)| {
             self.pool.on(&map.primaries[node], move |primary| async move {
-                primary.send(&pick(batch, positions), Hop::Mapped, Some(&self.panel)).await
+                primary.send(&pick(batch, positions), &[], Hop::Mapped, Some(&self.panel)).await
             })
         });
         for (positions, outcome) in by_node.values().zip(join_all(calls).await) {

@@ -3,6 +3,7 @@
 //! A batch is one script call on each node, whatever its slots: a script without a `#!` line may use any
 //! key of its node. A key that turns out to be elsewhere is sent again alone, and follows the redirects.
 
+mod bequest;
 mod link;
 mod map;
 mod nodes;
@@ -21,8 +22,11 @@ use lock_core::{StoreError, StoreErrorKind};
 use parking_lot::Mutex;
 use rand::seq::IteratorRandom;
 
-use self::{link::ClusterLink, map::Map, nodes::Node, pool::Pool};
-pub(super) use self::{nodes::find_seat, slots::tag_for};
+use self::{bequest::Estate, link::ClusterLink, map::Map, nodes::Node, pool::Pool};
+pub(super) use self::{
+    nodes::{Standing, find_standing},
+    slots::tag_for,
+};
 use super::{endpoint::Endpoint, peers::Peers, primary::Witness, settings::Options, shared::Shared};
 
 /// How many nodes are asked for the map at once, and how many answers are enough.
@@ -35,8 +39,7 @@ pub(super) struct Cluster {
     given: BTreeSet<Endpoint>,
     /// The map, and when its last refresh began.
     map: Mutex<Option<(Arc<Map>, Instant)>>,
-    /// The map that the last batch went by.
-    used: Mutex<Option<Arc<Map>>>,
+    estate: Estate,
 }
 
 impl Cluster {
@@ -50,7 +53,7 @@ impl Cluster {
                  put the hash tag in the keys",
             ));
         }
-        Ok(Arc::new(Self { given: given.into_iter().collect(), map: Mutex::default(), used: Mutex::default() }))
+        Ok(Arc::new(Self { given: given.into_iter().collect(), map: Mutex::default(), estate: Estate::default() }))
     }
 
     pub fn identity(&self) -> String {
@@ -104,6 +107,7 @@ impl Panel {
             }
             let map = Arc::new(Map::new(&lists));
             if !map.primaries.is_empty() {
+                self.cluster.estate.begin(&map);
                 *self.cluster.map.lock() = Some((map.clone(), Instant::now()));
                 return Ok(map);
             }

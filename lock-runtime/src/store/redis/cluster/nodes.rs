@@ -1,6 +1,6 @@
 //! What `CLUSTER NODES` says.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::ops::{Deref, RangeInclusive};
 
 use lock_core::StoreError;
 use redis::cmd;
@@ -10,7 +10,6 @@ use crate::store::redis::{
     endpoint::Endpoint,
     error::{self, Refusal},
     mark::short_id,
-    review::Seat,
 };
 
 /// One node, as the one that was asked sees it.
@@ -33,11 +32,7 @@ pub(super) struct Node {
     pub leaving: Vec<u16>,
 }
 
-pub(super) async fn list(connection: Arc<Connection>) -> Result<Vec<Node>, StoreError> {
-    list_on(&connection).await
-}
-
-async fn list_on(connection: &Connection) -> Result<Vec<Node>, StoreError> {
+pub(super) async fn list(connection: impl Deref<Target = Connection>) -> Result<Vec<Node>, StoreError> {
     let endpoint = &connection.endpoint;
     let text: String =
         connection.query(cmd("CLUSTER").arg("NODES")).await.map_err(|cause| match Refusal::of(&cause) {
@@ -46,7 +41,7 @@ async fn list_on(connection: &Connection) -> Result<Vec<Node>, StoreError> {
             }
             _ => cause,
         })?;
-    let nodes = text.lines().filter(|line| !line.contains("handshake")).map(|line| parse(line, connection));
+    let nodes = text.lines().filter(|line| !line.contains("handshake")).map(|line| parse(line, &connection));
     nodes.collect::<Option<_>>().ok_or_else(|| error::garbled(endpoint))
 }
 
@@ -82,15 +77,22 @@ fn parse(line: &str, asked: &Connection) -> Option<Node> {
     })
 }
 
-/// Where the node's helper keys go, if it has a slot at rest, and whether the Cluster lists a replica of it.
-pub(in crate::store::redis) async fn find_seat(connection: &Connection) -> Result<(Option<Seat>, bool), StoreError> {
-    let (nodes, endpoint) = (list_on(connection).await?, &connection.endpoint);
+/// What a primary says of itself.
+pub(in crate::store::redis) struct Standing {
+    pub node: u64,
+    /// The slot for its helper keys, if it has one at rest.
+    pub anchor: Option<u16>,
+    pub has_replica: bool,
+}
+
+pub(in crate::store::redis) async fn find_standing(connection: &Connection) -> Result<Standing, StoreError> {
+    let (nodes, endpoint) = (list(connection).await?, &connection.endpoint);
     let own = nodes.iter().find(|node| node.is_self).ok_or_else(|| error::garbled(endpoint))?;
     if own.primary.is_some() {
         return Err(StoreError::unavailable(format!("Redis at {endpoint} has become a replica")));
     }
     // The highest, since resharding takes the lowest first.
     let at_rest = |slots: &RangeInclusive<u16>| slots.clone().rev().find(|slot| !own.leaving.contains(slot));
-    let seat = own.slots.iter().filter_map(at_rest).max().map(|anchor| Seat { node: own.id, anchor });
-    Ok((seat, nodes.iter().any(|node| node.primary == Some(own.id))))
+    let anchor = own.slots.iter().filter_map(at_rest).max();
+    Ok(Standing { node: own.id, anchor, has_replica: nodes.iter().any(|node| node.primary == Some(own.id)) })
 }

@@ -13,10 +13,11 @@ use lock_core::StoreError;
 use parking_lot::Mutex;
 
 use crate::store::redis::{
+    alarm::Alarm,
     endpoint::Endpoint,
     error::{Refusal, Silence},
     primary::Primary,
-    shared::{Shared, within},
+    shared::Shared,
 };
 
 type Connecting = SharedFuture<BoxFuture<'static, Result<Arc<Primary>, StoreError>>>;
@@ -69,12 +70,12 @@ impl Pool {
         F: Future<Output = Result<T, StoreError>>,
     {
         let mut connected = false;
-        let outcome = within(self.limit(), endpoint, async {
+        let attempt = async {
             let primary = self.get(endpoint).await?;
             connected = true;
             work(primary).await
-        })
-        .await;
+        };
+        let outcome = Alarm::new(self.limit()).bound(endpoint, attempt).await;
         if let Err(cause) = &outcome
             && connected
             && Refusal::of(cause).is_none()
@@ -91,7 +92,7 @@ impl Pool {
 
     fn connect(&self, endpoint: &Endpoint, last_failure: Option<&StoreError>) -> Entry {
         let (shared, endpoint, limit) = (self.shared.clone(), endpoint.clone(), self.limit());
-        let connect = async move { within(limit, &endpoint, Primary::connect(&shared, &endpoint)).await };
+        let connect = async move { Alarm::new(limit).bound(&endpoint, Primary::connect(&shared, &endpoint)).await };
         let connecting = connect.boxed().shared();
         tokio::spawn(connecting.clone());
         Entry { connecting, silence: last_failure.filter(|cause| Silence::lasts(cause)).cloned() }

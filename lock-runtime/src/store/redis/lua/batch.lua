@@ -10,8 +10,8 @@
 
 local argv = ARGV
 -- `plain_ttl` is not zero if all after the releases are acquisitions of distinct keys with that time to live.
-local number, count, releases, plain_ttl, cluster, mixed, repeated, evicted, highest, gate_ends, more =
-  unpack_bytes('>I4I2I2I6BBBi8I8I6', argv[1])
+local number, count, releases, plain_ttl, cluster, mixed, repeated, evicted, highest, gate_ends, node, more =
+  unpack_bytes('>I4I2I2I6BBBi8I8I6I4', argv[1])
 local keys, base, bodies = KEYS, 0, 2 + count - releases
 if cluster == 1 then
   keys, base = argv, bodies + count
@@ -69,7 +69,7 @@ if gate_ends > 0 then
   end
 end
 
-local first_left, held = releases + 1, plain_ttl > 0 and pack(HEAD, HELD, now + plain_ttl, sequence, now, 0)
+local first_left, held = releases + 1, plain_ttl > 0 and pack(HEAD, HELD, now + plain_ttl, sequence, node, now, 0)
 local taken = held and cluster == 0 and call('EXISTS', unpack(keys, first_left, count + 1))
 if taken == 0 then
   for i = first_left, count do

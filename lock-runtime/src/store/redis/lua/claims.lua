@@ -1,8 +1,20 @@
--- One key's claims: reading them, and writing back those that changed. It needs `now`.
+-- One key's claims: reading them, and writing back those that changed. It needs `now` and `node`.
 
 local ENDED = 0
 -- Mode, lease, keep.
 local TERMS = '>I2I4I6'
+
+-- The end of a claim that has come from another node, whose clock may be any. The key's time to live has come
+-- along, and covers all its claims; and no claim lasts for longer than its terms. `record.rs` reckons alike.
+local function end_of_moved(lock, state, value)
+  local span = PLACE
+  if state ~= WAITING then
+    local _, lease, keep = unpack_bytes(TERMS, value, SHORTEST - 1)
+    span = state == KEPT and keep or state == REVOKED and lease or math.max(lease, keep)
+  end
+  lock.ttl = lock.ttl or call('PTTL', lock.key)
+  return now + (lock.ttl >= 0 and math.min(span, lock.ttl) or span)
+end
 
 -- Takes the reply of HGETALL. The result lists the claims, and also finds each by its field. It is nil
 -- for another library's hash.
@@ -16,19 +28,25 @@ local function load(key, fields)
     elseif #value < SHORTEST then
       return nil
     else
-      local state, ends, order, _, permit, mode = unpack_bytes('>I3I6I8I6I2I2', value)
+      local state, ends, order, writer, _, permit, mode = unpack_bytes('>I3I6I8I4I6I2I2', value)
       if state < WAITING or state > REVOKED then
         return nil
-      elseif ends < now then
+      elseif writer ~= node then
+        ends, lock.changed = end_of_moved(lock, state, value), true
+      end
+      if ends < now then
         state, lock.changed = ENDED, true
       else
         lock.ends = ends > lock.ends and ends or lock.ends
         lock.place = state == WAITING and order > lock.place and order or lock.place
         lock.permits = mode % READ ~= 0 and mode or lock.permits
       end
-      -- A claim is written back if it is given `terms`.
+      -- A claim is written back if it is given `terms`, or has `moved`.
       local claim =
         { field = field, value = value, state = state, ends = ends, sequence = order, permit = permit, mode = mode }
+      if writer ~= node then
+        claim.moved = true
+      end
       size = size + 1
       lock[size], lock[field] = claim, claim
     end
@@ -37,7 +55,7 @@ local function load(key, fields)
 end
 
 local function since_of(claim)
-  return (unpack_bytes('>I6', claim.value, 18))
+  return (unpack_bytes('>I6', claim.value, 22))
 end
 
 local function call_in_parts(command, key, words)
@@ -55,9 +73,12 @@ local function save(lock)
     if state ~= ENDED then
       first, last = ends < first and ends or first, ends > last and ends or last
       waiting = waiting or state == WAITING
+      if claim.moved and not terms then
+        terms, claim.since = claim.value:sub(SHORTEST - 1), since_of(claim)
+      end
       if terms then
         set[#set + 1] = claim.field
-        set[#set + 1] = pack(HEAD, state, ends, claim.sequence, claim.since or now, claim.permit)
+        set[#set + 1] = pack(HEAD, state, ends, claim.sequence, node, claim.since or now, claim.permit)
           .. (state == WAITING and terms:sub(1, 2) or terms)
       end
     elseif claim.value then

@@ -1,4 +1,4 @@
--- Returns the time, and for each of KEYS and then the rest of ARGV its time to live and its claims.
+-- Returns the time, the node, and for each of KEYS and then the rest of ARGV its time to live and its claims.
 -- Another library's key has no claims, and is never read in full: it may be anything.
 
 local found = {}
@@ -13,7 +13,7 @@ end
 for _, key in ipairs(KEYS) do
   look_at(key)
 end
-for a = 2, #ARGV do
+for a = 3, #ARGV do
   look_at(ARGV[a])
 end
-return { now, found }
+return { now, node, found }

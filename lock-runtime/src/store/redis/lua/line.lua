@@ -4,7 +4,7 @@
 local PLACE, PLACE_TEXT = 1000, '1000'
 -- Terms start with the mode, which is all that a waiter keeps of them: 0 for writing, this for reading, or
 -- else the count of permits.
-local READ, WRITE_TERMS, SHORTEST = 65535, '\0\0', 27
+local READ, WRITE_TERMS, SHORTEST = 65535, '\0\0', 31
 
 -- The name of a client's channel, from the mark's or the gate's.
 local function channel_of(helper, client)

@@ -1,10 +1,10 @@
--- Revokes the holders of KEYS[1], or only those whose sequence is ARGV[2], and returns how many.
+-- Revokes the holders of KEYS[1], or only those whose sequence is ARGV[3], and returns how many.
 
 local fields = try('HGETALL', KEYS[1])
 if fields.err and not fields.err:find('WRONGTYPE', 1, true) then
   return fields
 end
-local lock, wanted, revoked, clients = load(KEYS[1], fields), tonumber(ARGV[2]), 0, {}
+local lock, wanted, revoked, clients = load(KEYS[1], fields), tonumber(ARGV[3]), 0, {}
 if not lock or not lock[1] then
   return 0
 end

@@ -66,8 +66,8 @@ local function ask_as_writer(position, key, field, fields)
   for f = 2, #fields, 2 do
     local value = fields[f]
     if #value >= SHORTEST then
-      local state, ends, place = unpack_bytes('>I3I6I8', value)
-      if state < WAITING or state > REVOKED or ends < now then
+      local state, ends, place, writer = unpack_bytes('>I3I6I8I4', value)
+      if state < WAITING or state > REVOKED or ends < now or writer ~= node then
         return false
       elseif fields[f - 1] == field then
         own = state == WAITING and place
@@ -98,8 +98,8 @@ local function ask_as_writer(position, key, field, fields)
       call('PEXPIRE', key, argv[2])
     end
   else
-    newcomer = newcomer or pack(HEAD, WAITING, now + PLACE, sequence, now, 0) .. WRITE_TERMS
-    local value = own and pack(HEAD, WAITING, now + PLACE, own, now, 0) .. WRITE_TERMS or newcomer
+    newcomer = newcomer or pack(HEAD, WAITING, now + PLACE, sequence, node, now, 0) .. WRITE_TERMS
+    local value = own and pack(HEAD, WAITING, now + PLACE, own, node, now, 0) .. WRITE_TERMS or newcomer
     call('HSET', key, field, value, FLAG, FLAG_VALUE)
     if last_end < now + PLACE then
       call('PEXPIRE', key, PLACE_TEXT)
