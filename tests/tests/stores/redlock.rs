@@ -33,7 +33,7 @@ mod one_down {
     fn two_of_three() -> Fixture {
         let (servers, closed) = (start(2), Port::reserve());
         let fixture = Fixture::new(format!("{},{}{TRUSTING}", url(&servers), closed.address()));
-        fixture.without_fair().address(servers[0].address()).keep((servers, closed))
+        fixture.short_lease(LEASE).without_fair().address(servers[0].address()).keep((servers, closed))
     }
 }
 
