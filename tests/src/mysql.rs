@@ -1,7 +1,7 @@
 //! A MariaDB or MySQL server.
 
 use std::{
-    env,
+    env, fs,
     net::SocketAddr,
     path::{Path, PathBuf},
     process::Command,
@@ -33,14 +33,16 @@ impl MySql {
             format!("--datadir={}/data", dir.display()),
             format!("--tmpdir={}", dir.display()),
         ];
+        let create = dir.join("create.sql");
+        fs::write(&create, "CREATE DATABASE app;\n").expect("cannot write create.sql");
         let (mut install, mut command);
         if let Some(bin) = mysql_bin() {
             (install, command) = (unprivileged(bin.join("mysqld"), dir), unprivileged(bin.join("mysqld"), dir));
-            install.args(&storage).arg("--initialize-insecure");
+            install.args(&storage).arg("--initialize-insecure").arg(format!("--init-file={}", create.display()));
         } else {
             (install, command) = (unprivileged("mariadb-install-db", dir), unprivileged("/usr/sbin/mariadbd", dir));
             install.args(&storage).args(["--auth-root-authentication-method=normal", "--skip-test-db"]);
-            install.args(["--skip-name-resolve", "--debug-no-sync"]);
+            install.args(["--skip-name-resolve", "--debug-no-sync"]).arg(format!("--extra-file={}", create.display()));
         }
         output(&mut install);
 
@@ -51,8 +53,8 @@ impl MySql {
             command.arg(format!("--{setting}={}", private_copy(file, dir).display()));
         }
         server.launch(command, |address| {
-            let create = || client(address).arg("--execute=CREATE DATABASE IF NOT EXISTS app").output();
-            accepts(address) && create().is_ok_and(|output| output.status.success())
+            accepts(address)
+                && client(address).arg("--execute=USE app").output().is_ok_and(|output| output.status.success())
         });
         Self(server)
     }

@@ -13,6 +13,7 @@ pub(crate) mod mysql;
 mod pool;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
+mod releases;
 mod security;
 mod session;
 mod swap;
@@ -29,6 +30,7 @@ use tokio::time::{sleep, timeout};
 
 use self::{
     pool::Pool,
+    releases::Releases,
     session::{Database, Row},
     swap::{Basis, Edit, Job},
 };
@@ -42,6 +44,10 @@ use super::{
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
 /// After this long a sweep is taken to have lost its connection.
 const SWEEP_LIMIT: Duration = Duration::from_secs(20);
+/// Timers fire on whole milliseconds, so a poll is planned this much sooner than it is wanted.
+const TIMER_LAG: Duration = Duration::from_micros(400);
+/// The shortest pause that still waits for a timer.
+const NEXT_TICK: Duration = Duration::from_micros(100);
 const PAGE: usize = 512;
 
 struct Table {
@@ -51,6 +57,7 @@ struct Table {
     prefix: String,
     /// The rows on which this client has claims, as last seen, and when those end. A release starts from them.
     known: Mutex<HashMap<Arc<str>, (Row, Micros)>>,
+    releases: Mutex<Releases>,
     notify: OnceLock<Notify>,
 }
 
@@ -63,6 +70,7 @@ impl Table {
             client: config.client.clone(),
             prefix: config.prefix.clone(),
             known: Mutex::default(),
+            releases: Mutex::default(),
             notify: OnceLock::new(),
         })
     }
@@ -181,13 +189,22 @@ impl Link for Arc<Table> {
     async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
         let (keys, now) = (ledger::by_key(batch), self.pool.now().latest);
         let key = |job: usize| &batch[keys[job][0]].key;
-        let job =
-            |job| Job::new(self.name(key(job)), self.guess(key(job), now, keys[job].iter().map(|at| &batch[*at])));
+        let requests = |job: usize| keys[job].iter().map(|at| &batch[*at]);
+        let job = |job| Job::new(self.name(key(job)), self.guess(key(job), now, requests(job)));
+        let (overtaken, _noted) = {
+            let mut releases = self.releases.lock();
+            let acquires = |job| requests(job).any(|request| matches!(request.action, Action::Acquire { .. }));
+            let of = |job| if acquires(job) { releases.of(key(job)) } else { Vec::new() };
+            ((0..keys.len()).map(of).collect::<Vec<_>>(), releases.note((0..keys.len()).flat_map(requests)))
+        };
         let pushes = self.pool.database.pushes();
 
         let mut answers = vec![Answer::Released; batch.len()];
         let edit = |job: usize, ledger: &mut Ledger, moment: &mut swap::Moment| {
             let context = Context { client: &self.client, now: moment.now, leases: true };
+            for release in &overtaken[job] {
+                ledger.apply(release, context, || Ok(moment.draw()));
+            }
             let mut durable = false;
             for &at in &keys[job] {
                 let request = &batch[at];
@@ -196,7 +213,8 @@ impl Link for Arc<Table> {
                     Answer::Granted(_) | Answer::Renewed { .. } => durable = true,
                     Answer::Released => durable |= !request.keep.is_zero(),
                     Answer::Queued { retry_after } if !pushes => {
-                        *retry_after = ledger.poll_after(request.claim, context.now);
+                        let pause = ledger.poll_after(request.claim, context.now);
+                        *retry_after = pause.map(|pause| pause.saturating_sub(TIMER_LAG).max(NEXT_TICK));
                     }
                     _ => {}
                 }

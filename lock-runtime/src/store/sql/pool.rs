@@ -1,7 +1,7 @@
 //! The few connections that batches, sweeps and reports share.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     ops::{Deref, DerefMut},
     time::Instant,
 };
@@ -19,7 +19,8 @@ const MOST_IDLE: usize = 3;
 
 pub(super) struct Pool {
     pub database: Box<dyn Database>,
-    idle: Mutex<Vec<Box<dyn Session>>>,
+    /// Taken in turn, so that the sweep keeps each from being closed as idle, by the server or a firewall.
+    idle: Mutex<VecDeque<Box<dyn Session>>>,
     clock: Mutex<Clock>,
 }
 
@@ -34,7 +35,7 @@ impl Pool {
     }
 
     pub async fn take(&self) -> Result<Loan<'_>, StoreError> {
-        if let Some(session) = self.idle.lock().pop() {
+        if let Some(session) = self.idle.lock().pop_front() {
             return Ok(Loan { pool: self, session: Some(session) });
         }
         let mut loan = Loan { pool: self, session: Some(self.database.connect().await?) };

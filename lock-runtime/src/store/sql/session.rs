@@ -34,8 +34,7 @@ pub(super) trait Session: Send {
     /// The names and records of the first `limit` rows in `names` that end after `now`.
     async fn page(&mut self, names: Range<Vec<u8>>, now: Micros, limit: usize) -> Result<Vec<Listed>, StoreError>;
 
-    /// If no sweep was within `period`: raises the floor over the ended rows, and deletes those that no
-    /// running statement can have missed.
+    /// If no sweep was within `period`: raises the floor over the ended rows, and deletes ended rows under it.
     async fn sweep(&mut self, period: Duration) -> Result<(), StoreError>;
 
     /// The server's settings that put locks at risk.
@@ -60,8 +59,9 @@ pub(super) struct Swap<'a> {
     /// In the order of their names, so that two statements cannot deadlock.
     pub writes: Vec<Write<'a>>,
     pub reads: Vec<&'a [u8]>,
-    /// The version of every row that it writes.
-    pub version: i64,
+    /// Random. Each write replaces the version that is its own XOR this, so one number tells both. Zero stands
+    /// for no row, or one that has ended with a sequence under the base.
+    pub mask: i64,
     /// No grant in it has a lower sequence. Nothing is written unless this is above the floor.
     pub base: i64,
     /// Nothing is written unless the server's clock is in this range.
@@ -72,11 +72,8 @@ pub(super) struct Swap<'a> {
 
 pub(super) struct Write<'a> {
     pub name: &'a [u8],
-    /// The version to replace. Zero stands for no row, or one that has ended with a sequence under the base.
-    pub replaces: i64,
-    pub sequence: i64,
+    pub row: &'a Row,
     pub ends_at: Micros,
-    pub record: &'a [u8],
     /// The claims to wake if it is written.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub woken: &'a [ClaimId],

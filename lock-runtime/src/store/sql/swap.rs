@@ -66,8 +66,8 @@ pub(super) type Edited = Result<(Row, Ledger), StoreError>;
 struct Draft {
     row: Row,
     ledger: Ledger,
-    /// The version to replace, unless there is nothing to write.
-    replaces: Option<i64>,
+    /// Whether there is something to write.
+    writes: bool,
     edit: Edit,
 }
 
@@ -89,7 +89,7 @@ pub(super) async fn run(
         let now = pool.now();
         // Tokens follow the clock, so they also rise on a server that has lost its latest writes.
         let base = (now.floor + 1).max(now.earliest as i64 / TOKENS_PER_GRANT);
-        let version = rand::random_range(1..=i64::MAX);
+        let mask = rand::random_range(1..=i64::MAX);
 
         let mut open = Vec::new();
         for (index, (job, result)) in
@@ -99,8 +99,8 @@ pub(super) async fn run(
                 open.push((index, None));
                 continue;
             };
-            match draft(row, now, base, version, |ledger, moment| edit(index, ledger, moment)) {
-                Ok(draft) if draft.replaces.is_some() => open.push((index, Some(draft))),
+            match draft(row, now, base, mask, |ledger, moment| edit(index, ledger, moment)) {
+                Ok(draft) if draft.writes => open.push((index, Some(draft))),
                 _ if matches!(job.basis, Basis::Guessed(_)) => open.push((index, None)),
                 unchanged => *result = Some(unchanged.map(|draft| (draft.row, draft.ledger))),
             }
@@ -109,7 +109,7 @@ pub(super) async fn run(
             break;
         }
 
-        let mut swap = Swap { version, base, window: now.earliest..after(now.latest, LATENESS), ..Swap::default() };
+        let mut swap = Swap { mask, base, window: now.earliest..after(now.latest, LATENESS), ..Swap::default() };
         open.iter().for_each(|(index, draft)| add(&mut swap, &jobs[*index].name, draft.as_ref()));
         let mut rows = session.exchange(&swap).await?;
         let backs_off = round >= BACK_OFF_FROM && !rows.is_empty() && !swap.writes.is_empty();
@@ -132,7 +132,7 @@ fn draft(
     old: &Row,
     now: Now,
     base: i64,
-    version: i64,
+    mask: i64,
     edit: impl FnOnce(&mut Ledger, &mut Moment) -> Edit,
 ) -> Result<Draft, StoreError> {
     let mut ledger = Ledger::decode(&old.record)?;
@@ -145,22 +145,14 @@ fn draft(
     edit.woken.extend(ledger.newly_next(&next));
 
     let record = ledger.encode();
-    let replaces = (edit.durable || record != old.record).then_some(old.version);
-    let row =
-        if replaces.is_some() { Row { version, sequence: moment.sequence, record } } else { Row { record, ..*old } };
-    Ok(Draft { row, ledger, replaces, edit })
+    let writes = edit.durable || record != old.record;
+    let (version, sequence) = if writes { (old.version ^ mask, moment.sequence) } else { (old.version, old.sequence) };
+    Ok(Draft { row: Row { version, sequence, record }, ledger, writes, edit })
 }
 
 fn add<'a>(swap: &mut Swap<'a>, name: &'a [u8], draft: Option<&'a Draft>) {
-    let Some(Draft { row, ledger, replaces: Some(replaces), edit }) = draft else { return swap.reads.push(name) };
+    let Some(Draft { row, ledger, writes: true, edit }) = draft else { return swap.reads.push(name) };
     let ends_at = ledger.ends_at().unwrap_or(i64::MAX as Micros);
     swap.durable |= edit.durable;
-    swap.writes.push(Write {
-        name,
-        replaces: *replaces,
-        sequence: row.sequence,
-        ends_at,
-        record: &row.record,
-        woken: &edit.woken,
-    });
+    swap.writes.push(Write { name, row, ends_at, woken: &edit.woken });
 }

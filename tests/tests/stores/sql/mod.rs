@@ -8,7 +8,7 @@ use std::{
 };
 
 use lock_runtime::{Builder, ConnectError, store::Credentials};
-use lock_tests::{Certificates, PATIENCE, Port, Process, Proxy, Scratch, Server};
+use lock_tests::{Certificates, Flow, PATIENCE, Port, Process, Proxy, Scratch, Server, containing};
 
 use crate::suite::tools::*;
 
@@ -26,6 +26,8 @@ macro_rules! sql_cases {
             row_deleted_under_a_holder_is_a_loss,
             batch_of_new_released_and_held_keys_gets_only_the_free_ones,
             unreadable_record_fails_its_own_key_alone,
+            batch_of_the_longest_keys_fits,
+            acquire_that_overtakes_its_own_release_is_not_busy,
             clients_whose_clocks_differ_by_minutes_take_turns,
             connections_do_not_grow_with_the_locks,
             first_host_that_takes_writes_is_used,
@@ -56,6 +58,8 @@ trait Database: std::ops::DerefMut<Target = Server> + Sized {
     const ADD_USER: &str;
     /// Creates the user `client`, who needs a certificate and may do anything.
     const ADD_CERTIFIED_USER: &str;
+    /// Keeps `shop` from logging in.
+    const BAR_USER: &str;
     const MAKE_READ_ONLY: &str;
 
     fn start() -> Self;
@@ -67,6 +71,10 @@ trait Database: std::ops::DerefMut<Target = Server> + Sized {
     fn url(&self) -> String;
     fn run(&self, sql: &str) -> String;
     fn crash(&mut self);
+
+    fn url_through(&self, proxy: &Proxy) -> String {
+        self.url().replace(&self.address().to_string(), &proxy.address().to_string())
+    }
 
     fn rows(&self, prefix: &str) -> usize {
         self.run(&format!("SELECT count(*) FROM lock_runtime_locks WHERE name LIKE '{prefix}%'")).parse().unwrap()
@@ -95,11 +103,16 @@ fn documented<D: Database>() -> [&'static str; 2] {
 
 async fn clients_that_start_together_create_the_tables_once<D: Database>() {
     let (server, room) = (D::start(), Room::default());
+    let proxy = Proxy::start(server.address());
     for _ in 0..3 {
-        let managers = join_all((0..5).map(|_| connect(server.url()))).await;
+        let managers = join_all((0..5).map(|_| connect(server.url_through(&proxy)))).await;
         run_all(managers.iter().map(|manager| manager.lock("k").run(room.visit(ms(5))))).await;
         join_all(managers.iter().map(|manager| manager.shutdown(PATIENCE))).await;
-        server.run("DROP TABLE lock_runtime_locks, lock_runtime_state");
+        drop(managers);
+        eventually("the clients are gone", async || proxy.open_connections() == 0).await;
+        // One at a time, which cannot deadlock with a sweep that the server has yet to finish.
+        server.run("DROP TABLE lock_runtime_locks");
+        server.run("DROP TABLE lock_runtime_state");
     }
     assert_eq!(room.most(), 1);
     assert_rising(&room.tokens());
@@ -141,6 +154,9 @@ async fn wrong_login_is_a_wrong_setting_and_the_provider_is_asked_on_every_conne
     proxy.disconnect();
     assert_enters(manager.lock("k")).await;
     assert!(ASKED.load(Relaxed) > asked);
+
+    server.run(D::BAR_USER);
+    assert_wrong_setting(builder(url("shop")).password(PASSWORD), "").await;
 }
 
 async fn sslmode_checks_what_it_says<D: Database>() {
@@ -193,7 +209,7 @@ async fn tokens_rise_after_a_sweep_with_the_clock_set_back<D: Database>() {
     let (a, b) = join!(connect(server.url()), connect(server.url()));
     // As a clock in the year 2172 would have left it.
     let mut tokens = vec![100_000_000_000_000 * 64];
-    server.run("INSERT INTO lock_runtime_locks VALUES ('lock:k', 1, 0, 100000000000000, 0, '')");
+    server.run("INSERT INTO lock_runtime_locks VALUES ('lock:k', 1, 100000000000000, 0, '')");
     for manager in [&a, &b] {
         tokens.extend([assert_enters(manager.lock("k")).await, assert_enters(manager.lock("k")).await]);
         eventually("the row is swept", async || server.rows("") == 0).await;
@@ -204,8 +220,15 @@ async fn tokens_rise_after_a_sweep_with_the_clock_set_back<D: Database>() {
 async fn row_deleted_under_a_holder_is_a_loss<D: Database>() {
     let server = D::start();
     let manager = connect(server.url()).await;
-    let holder = Holder::enter(manager.lock("k").lease(ms(6000))).await;
-    server.run("DELETE FROM lock_runtime_locks");
+    let holder = Holder::enter(manager.lock("k").lease(ms(12_000))).await;
+    // A renewal that has already read the row puts it back.
+    eventually("a renewal misses the row", async || {
+        if server.rows("") > 0 {
+            server.run("DELETE FROM lock_runtime_locks");
+        }
+        timeout(ms(500), holder.held.lost()).await.is_ok()
+    })
+    .await;
     assert_eq!(holder.loss().await, LossReason::Gone);
     assert_eq!(manager.inspect("k").await.unwrap(), None);
 }
@@ -213,7 +236,7 @@ async fn row_deleted_under_a_holder_is_a_loss<D: Database>() {
 async fn batch_of_new_released_and_held_keys_gets_only_the_free_ones<D: Database>() {
     let server = D::start();
     let (a, b) = join!(connect(server.url()), connect(server.url()));
-    // Each mix of six keys, since a server's counts of rows must not make one look like another.
+    // Each mix of six keys, since a server's one reply for all must not hide a refusal.
     for mix in 0..64 {
         let state = |index: u32| (mix >> (index / 2 * 2)) % 4;
         let key = |index| format!("{mix}:{index}");
@@ -221,7 +244,11 @@ async fn batch_of_new_released_and_held_keys_gets_only_the_free_ones<D: Database
         for index in 0..6 {
             match state(index) {
                 0 => guards.push(a.lock(key(index)).acquire().await.unwrap()),
-                1 => a.lock(key(index)).run(async {}).await.unwrap(),
+                1 => {
+                    a.lock(key(index)).run(async {}).await.unwrap();
+                    // A call does not wait for a slow release.
+                    assert_unused(&a, &key(index)).await;
+                }
                 _ => {}
             }
         }
@@ -233,7 +260,7 @@ async fn batch_of_new_released_and_held_keys_gets_only_the_free_ones<D: Database
 async fn unreadable_record_fails_its_own_key_alone<D: Database>() {
     let server = D::start();
     let manager = connect(server.url()).await;
-    server.run("INSERT INTO lock_runtime_locks VALUES ('lock:3', 1, 0, 1, 9000000000000000, 'Z')");
+    server.run("INSERT INTO lock_runtime_locks VALUES ('lock:3', 1, 1, 9000000000000000, 'Z')");
     for (key, outcome) in
         join_all((0..8).map(|key| manager.lock(key).wait(ONCE).run(async {}))).await.iter().enumerate()
     {
@@ -241,6 +268,37 @@ async fn unreadable_record_fails_its_own_key_alone<D: Database>() {
             outcome.as_ref().err().map(|error| error.to_string().contains("format 90")),
             (key == 3).then_some(true)
         );
+    }
+}
+
+async fn batch_of_the_longest_keys_fits<D: Database>() {
+    let server = D::start();
+    let connect = async || builder(server.url()).prefix("p".repeat(256)).connect().await.unwrap();
+    let (a, b) = join!(connect(), connect());
+    // Random digits, since a server may compress what it indexes.
+    let digits = |_| (0..64).map(|_| format!("{:016x}", rand::random::<u64>())).collect();
+    let keys: Vec<String> = (0..1024).map(digits).collect();
+    let guards = join_all(keys.iter().map(async |key| a.lock(key).acquire().await.unwrap())).await;
+    for refusal in join_all(keys.iter().map(|key| b.lock(key).wait(ONCE).run(never_runs()))).await {
+        assert_matches!(refusal, Err(LockError::Busy { .. }));
+    }
+    assert_eq!(listed(&b, "").await.len(), guards.len());
+}
+
+async fn acquire_that_overtakes_its_own_release_is_not_busy<D: Database>() {
+    let server = D::start();
+    let proxy = Proxy::start(server.address());
+    // A manager sends a second batch beside the first only to a server that is some way off.
+    proxy.delay(Flow::Replies, ms(1));
+    let manager = connect(server.url_through(&proxy)).await;
+    // The first rounds open the connections, without which the acquire is too slow to overtake.
+    for _ in 0..5 {
+        let guard = manager.lock("key").acquire().await.unwrap();
+        let (plain, hexadecimal) = (containing("lock:key"), containing("6c6f636b3a6b6579"));
+        let release = proxy.hold_next(Flow::Requests, move |bytes| plain(bytes) || hexadecimal(bytes));
+        drop(guard);
+        release.sprung().await;
+        manager.lock("key").wait(ONCE).run(async {}).await.unwrap();
     }
 }
 
@@ -277,7 +335,7 @@ async fn clients_whose_clocks_differ_by_minutes_take_turns<D: Database>() {
 async fn connections_do_not_grow_with_the_locks<D: Database>() {
     let server = D::start();
     let proxy = Proxy::start(server.address());
-    let manager = connect(server.url().replace(&server.address().to_string(), &proxy.address().to_string())).await;
+    let manager = connect(server.url_through(&proxy)).await;
     let guards = join_all((0..3000).map(async |key| manager.lock(key).acquire().await.unwrap())).await;
     assert_eq!(listed(&manager, "").await.len(), 3000);
     eventually("four connections are enough", async || proxy.open_connections() <= 4).await;

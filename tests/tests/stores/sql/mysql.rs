@@ -18,11 +18,12 @@ impl Database for MySql {
     const SCHEMA: &str = include_str!("../../../../lock-runtime/src/store/sql/mysql/schema.sql");
     const ADD_USER: &str = "CREATE USER shop IDENTIFIED BY 's3cret/@ +'; GRANT SELECT ON app.* TO shop;";
     const ADD_CERTIFIED_USER: &str = "CREATE USER client REQUIRE X509; GRANT ALL ON app.* TO client";
+    const BAR_USER: &str = "ALTER USER shop ACCOUNT LOCK";
     const MAKE_READ_ONLY: &str = "SET GLOBAL read_only = 1";
 
     fn start() -> Self {
-        // A session must undo all of these.
-        Self::with(&["sql-mode=", "autocommit=0", "transaction-isolation=SERIALIZABLE"], &[])
+        // A session must undo these, or make do with them.
+        Self::with(&["sql-mode=", "autocommit=0", "transaction-isolation=SERIALIZABLE", "max-allowed-packet=1M"], &[])
     }
 
     fn with_tls(Certificates { ca, server, .. }: &Certificates) -> Self {
@@ -68,9 +69,32 @@ async fn demoted_primary_grants_nothing_even_to_an_administrator() {
 }
 
 #[tokio::test]
+async fn replica_that_only_innodb_calls_read_only_is_passed_over() {
+    let (replica, primary) = (MySql::with(&["innodb-read-only"], &[]), MySql::start());
+    let manager = connect(MySql::url_of("root", &format!("{},{}", replica.address(), primary.address()))).await;
+    let _guard = manager.lock("k").acquire().await.unwrap();
+    assert_eq!(primary.rows(""), 1);
+}
+
+#[tokio::test]
+async fn limits_meant_for_people_at_a_prompt_hide_no_row_and_stop_no_sweep() {
+    let server = MySql::start();
+    server.run("SET GLOBAL sql_select_limit = 1, GLOBAL sql_safe_updates = 1, GLOBAL max_join_size = 2");
+    let (a, b) = join!(connect(server.url()), connect(server.url()));
+    let guards = join_all((0..100).map(async |key| a.lock(key).acquire().await.unwrap())).await;
+    for refusal in join_all((0..100).map(|key| b.lock(key).wait(ONCE).run(never_runs()))).await {
+        assert_matches!(refusal, Err(LockError::Busy { .. }));
+    }
+    drop(guards);
+    let rows = "SET sql_big_selects = 1; SELECT count(*) FROM lock_runtime_locks";
+    eventually("the rows are swept", async || server.run(rows) == "0").await;
+}
+
+#[tokio::test]
 async fn health_names_a_server_that_does_not_sync() {
-    let server = MySql::with(&["innodb-flush-log-at-trx-commit=2"], &[]);
+    let server = MySql::with(&["innodb-flush-log-at-trx-commit=2", "log-bin=binlog", "sync-binlog=0"], &[]);
     let socket = format!("mysql://root@/app?charset=utf8mb4&socket={}/data/socket", server.dir().display());
     let warnings = connect(socket).await.health().await.warnings;
     assert!(warnings[0].problem.contains("innodb_flush_log_at_trx_commit"), "{warnings:?}");
+    assert!(warnings[1].problem.contains("sync_binlog"), "{warnings:?}");
 }

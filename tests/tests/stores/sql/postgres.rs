@@ -1,6 +1,6 @@
 //! `postgres://`, directly and behind PgBouncer.
 
-use lock_tests::{Certificates, PgBouncer, Postgres, Proxy};
+use lock_tests::{Certificates, Flow, PgBouncer, Postgres, Proxy, containing};
 
 use super::{Database, connect};
 use crate::suite::{Fixture, conformance, tools::*};
@@ -18,6 +18,7 @@ impl Database for Postgres {
     const SCHEMA: &str = include_str!("../../../../lock-runtime/src/store/sql/postgres/schema.sql");
     const ADD_USER: &str = "CREATE USER shop PASSWORD 's3cret/@ +'; REVOKE CREATE ON SCHEMA public FROM PUBLIC;";
     const ADD_CERTIFIED_USER: &str = "CREATE USER client SUPERUSER";
+    const BAR_USER: &str = "ALTER USER shop NOLOGIN";
     const MAKE_READ_ONLY: &str = "ALTER DATABASE postgres SET default_transaction_read_only = on";
 
     fn start() -> Self {
@@ -50,18 +51,54 @@ impl Database for Postgres {
 async fn waiter_is_woken_by_push_and_does_not_poll_quickly() {
     let server = Postgres::start();
     let proxy = Proxy::start(server.address());
-    let (a, b) = join!(connect(server.url()), connect(Postgres::url_of("postgres", &proxy.address().to_string())));
-    let guard = a.lock("k").acquire().await.unwrap();
-    let waiter = spawn(b.lock("k").run(async {}));
-    until_waiting(&a, "k", 1).await;
-    // A client that polled would send something every 50 ms.
-    until_quiet(&proxy).await;
+    let (a, b) = join!(connect(server.url()), connect(server.url_through(&proxy)));
+    let line_up = async || {
+        let guard = a.lock("k").acquire().await.unwrap();
+        let waiter = spawn(b.lock("k").run(async {}));
+        until_waiting(&a, "k", 1).await;
+        // A client that polled would send something every 50 ms.
+        until_quiet(&proxy).await;
+        (guard, waiter)
+    };
+    // A place lapses if its waiter stalls for a second, and then no push is due.
+    eventually("a release is pushed", async || {
+        let (guard, waiter) = line_up().await;
+        let push = proxy.hold_next(Flow::Replies, containing("lock_runtime_"));
+        guard.release().await;
+        waiter.await.unwrap().unwrap();
+        push.has_sprung()
+    })
+    .await;
+}
 
-    let push = proxy.hold_next(lock_tests::Flow::Replies, lock_tests::containing("lock_runtime_"));
-    guard.release().await;
-    soon("the push comes", push.sprung()).await;
-    push.release();
-    waiter.await.unwrap().unwrap();
+#[tokio::test]
+async fn spare_connections_are_kept_in_use() {
+    let server = Postgres::start();
+    let manager = connect(server.url() + "?pgbouncer=true").await;
+    join_all((0..3).map(async |_| manager.inspect("k").await.unwrap())).await;
+    let since = server.query("SELECT now()");
+    let used = format!(
+        "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'lock-runtime' AND query_start > '{since}'"
+    );
+    eventually("all three are used again", async || server.query(&used) == "3").await;
+}
+
+#[tokio::test]
+async fn grant_that_waited_for_a_sweep_is_above_the_swept_tokens() {
+    let server = Arc::new(Postgres::start());
+    let manager = connect(server.url()).await;
+    // As a clock in the year 2172 would have left it. The manager's own sweep stays away from a held row.
+    server.query("INSERT INTO lock_runtime_locks VALUES ('lock:k', 1, 100000000000000, 9000000000000000, '')");
+    let sweep = "DELETE FROM lock_runtime_locks; UPDATE lock_runtime_state SET floor = 100000000000000;
+        DO $$ BEGIN WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) LOOP
+            PERFORM pg_sleep(0.01);
+        END LOOP; END $$";
+    let sweeper = server.clone();
+    let sweep = tokio::task::spawn_blocking(move || sweeper.query(sweep));
+    let sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+    eventually("the sweep is under way", async || server.query(sleeping) == "1").await;
+    assert_rising(&[100_000_000_000_000 * 64, assert_enters(manager.lock("k")).await]);
+    sweep.await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -109,8 +146,8 @@ async fn nothing_is_granted_and_no_sessions_pile_up_while_the_synchronous_replic
         assert_matches!(manager.lock(key).wait(ms(1500)).run(never_runs()).await, Err(LockError::Unavailable { .. }));
     }
     // The server ends such a wait with a mere warning.
-    let impatient =
-        connect(server.url() + "?options=-c%20statement_timeout%3D500%20-c%20client_min_messages%3Derror").await;
+    let options = "?options=-c%20statement_timeout%3D500%20-c%20client_min_messages%3Derror";
+    let impatient = super::builder(server.url() + options).connect_lazy().unwrap();
     assert_matches!(impatient.lock(2).wait(ms(1500)).run(never_runs()).await, Err(LockError::Unavailable { .. }));
     let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE 'CALL%'";
     eventually("no session waits for the replica", async || server.query(waiting) == "0").await;

@@ -15,8 +15,8 @@ use crate::store::{
 };
 
 const PORT: u16 = 3306;
-/// A wrong login, a missing right, no such database, and a server that insists on TLS.
-const WRONG_SETTING: [u16; 8] = [1044, 1045, 1049, 1130, 1142, 1143, 1698, 3159];
+/// A wrong, expired or locked login, a missing right, no such database, and a server that insists on TLS.
+const WRONG_SETTING: [u16; 12] = [1044, 1045, 1049, 1130, 1142, 1143, 1698, 1820, 1862, 3118, 3159, 4151];
 
 pub(super) struct Connector {
     hosts: Vec<(String, u16)>,
@@ -78,8 +78,8 @@ impl Connector {
     async fn writable(&self, options: OptsBuilder) -> Result<Conn, StoreError> {
         let mut connection = self.secured(options).await?;
         // An administrator could write to a replica, where nobody else would see the lock.
-        let (read_only, _) = super::settings(&mut connection).await?;
-        if read_only { Err(StoreError::unavailable("the server is read-only")) } else { Ok(connection) }
+        super::check(&mut connection).await?;
+        Ok(connection)
     }
 
     async fn secured(&self, options: OptsBuilder) -> Result<Conn, StoreError> {

@@ -3,20 +3,33 @@
 
 mod connect;
 
-use std::{fmt::Write as _, ops::Range, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fmt::{self, Write as _},
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
 
 use mysql_async::{Conn, Error, Value, prelude::Queryable};
 
 use self::connect::{Connector, failed};
 use super::{
     Table,
-    session::{Database, Listed, Outcome, Reading, Row, Session, Swap, cannot_create},
+    session::{Database, Listed, Outcome, Reading, Row, Session, Swap, Write, cannot_create},
 };
 use crate::store::{Store, StoreError, Warning, async_trait, config::Config, ledger::Micros};
 
 const NULL_REFUSED: u16 = 1048;
 const NO_SUCH_TABLE: u16 = 1146;
 const DEADLOCK: u16 = 1213;
+
+/// Half of the lowest `max_allowed_packet` that a server has had as its default.
+const STATEMENT_BYTES: usize = 512 << 10;
+/// The most that a row takes in a statement, besides its key and its record.
+const ROW_BYTES: usize = 80;
+/// No row has it. A list cannot be empty, so this is read when only the clock is wanted.
+const NO_NAME: &[u8] = &[];
 
 pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
     let connector = Connector::new(config)?;
@@ -29,9 +42,9 @@ impl Database for Connector {
         let mut connection = self.primary().await?;
         // This comes first: under the server's defaults, even a read might leave a transaction open.
         run_script(&mut connection, include_str!("session.sql")).await.map_err(failed)?;
-        let missing = match read(&mut connection, &Swap::default(), &[]).await {
+        let missing = match read(&mut connection, &[NO_NAME], &mut HashMap::new()).await {
             Err(Error::Server(error)) if error.code == NO_SUCH_TABLE => true,
-            probe => probe.map_err(failed)?.reading.is_none(),
+            probe => probe.map_err(failed)?.is_none(),
         };
         if missing {
             let script = concat!(include_str!("create.sql"), include_str!("schema.sql"), include_str!("session.sql"));
@@ -49,57 +62,76 @@ async fn run_script(connection: &mut Conn, script: &str) -> Result<(), Error> {
     Ok(())
 }
 
-fn literal(bytes: &[u8]) -> String {
-    format!("x'{}'", const_hex::encode(bytes))
+/// Bytes as they stand in a statement.
+struct Literal<'a>(&'a [u8]);
+
+impl fmt::Display for Literal<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("x'")?;
+        f.write_str(&const_hex::encode(self.0))?;
+        f.write_str("'")
+    }
 }
 
-/// Makes the writes that it can, and says whether that is certain to be all of them.
-async fn write(connection: &mut Conn, swap: &Swap<'_>) -> Result<bool, Error> {
-    let (version, base, earliest, latest) = (swap.version, swap.base, swap.window.start, swap.window.end);
-    // The first row's version is NULL, which fails the whole statement, if the clock or the floor is not as
-    // assumed, or the server is no longer the primary.
-    // Reading it also keeps a sweep from raising the floor until the rows are written.
-    let guard =
-        format!(include_str!("guard.sql"), version = version, base = base, earliest = earliest, latest = latest);
-    let (mut rows, plain) = (String::new(), version.to_string());
-    for write in &swap.writes {
-        let (comma, version) = if rows.is_empty() { ("", &guard) } else { (",", &plain) };
-        let (name, record) = (literal(write.name), literal(write.record));
-        _ = write!(rows, "{comma}({name},{version},{},{},{},{record})", write.replaces, write.sequence, write.ends_at);
+/// Cuts `items` into the parts that one statement each can carry. `size` counts an item's keys and records.
+fn parts<T>(items: &[T], size: impl Fn(&T) -> usize) -> Vec<&[T]> {
+    let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0);
+    for (at, item) in items.iter().enumerate() {
+        let text = 2 * size(item) + ROW_BYTES;
+        if at > start && bytes + text > STATEMENT_BYTES {
+            parts.push(&items[start..at]);
+            (start, bytes) = (at, 0);
+        }
+        bytes += text;
     }
-    let statement =
-        format!(include_str!("write.sql"), rows = rows, version = version, base = base, earliest = earliest);
+    parts.extend((start < items.len()).then(|| &items[start..]));
+    parts
+}
+
+/// Makes those of `writes` that it can, and says whether that is certain to be all of them.
+async fn write(connection: &mut Conn, swap: &Swap<'_>, writes: &[Write<'_>]) -> Result<bool, Error> {
+    let (mask, base, earliest, latest) = (swap.mask, swap.base, swap.window.start, swap.window.end);
+    let first = writes[0].row.version;
+    let mut rows = String::new();
+    for Write { name, row: Row { version, sequence, record }, ends_at, .. } in writes {
+        let (name, record) = (Literal(name), Literal(record));
+        _ = if rows.is_empty() {
+            // This version is NULL, which fails the whole statement, if the clock or the floor is not as assumed,
+            // or the server is no longer the primary.
+            // Reading it also keeps a sweep from raising the floor until the rows are written.
+            let guard =
+                format!(include_str!("guard.sql"), version = first, base = base, earliest = earliest, latest = latest);
+            write!(rows, "({name},{guard},{sequence},{ends_at},{record})")
+        } else {
+            write!(rows, ",({name},{version},{sequence},{ends_at},{record})")
+        };
+    }
+    let statement = format!(include_str!("write.sql"), rows = rows, mask = mask, base = base, earliest = earliest);
     match connection.query_drop(statement).await {
-        Ok(()) => Ok(wrote_all(swap.writes.len() as u64, connection.affected_rows(), &connection.info())),
+        // The guard sets the reply's id, and any row that is not as expected clears it.
+        Ok(()) => Ok(connection.last_insert_id() == Some(first as u64)),
         Err(Error::Server(error)) if matches!(error.code, NULL_REFUSED | DEADLOCK) => Ok(false),
         Err(error) => Err(error),
     }
 }
 
-/// A new row is one affected row. A changed one is two, and a duplicate in the summary, which reads
-/// `Records: 3  Duplicates: 1  Warnings: 0`. Without a summary, every row is taken to be a duplicate.
-fn wrote_all(rows: u64, affected: u64, summary: &str) -> bool {
-    let duplicates = summary.split_whitespace().skip_while(|word| *word != "Duplicates:").nth(1);
-    affected == rows + duplicates.and_then(|count| count.parse().ok()).unwrap_or(rows)
-}
-
-/// The rows of `names`, but for those that `swap` has written.
-async fn read(connection: &mut Conn, swap: &Swap<'_>, names: &[&[u8]]) -> Result<Outcome, Error> {
-    let list: Vec<_> = names.iter().map(|name| literal(name)).chain(["x''".to_owned()]).collect();
-    let statement = format!(include_str!("read.sql"), names = list.join(","), version = swap.version);
-    let rows = names.iter().map(|name| (name.to_vec(), Row::default())).collect();
-    let mut outcome = Outcome { rows, reading: None };
+/// Adds the rows of `names` to `rows`. There is no reading if the server is read-only or has no state.
+async fn read(
+    connection: &mut Conn,
+    names: &[&[u8]],
+    rows: &mut HashMap<Vec<u8>, Row>,
+) -> Result<Option<Reading>, Error> {
+    let list: Vec<_> = names.iter().map(|name| Literal(name).to_string()).collect();
+    let statement = format!(include_str!("read.sql"), names = list.join(","));
+    rows.extend(names.iter().map(|name| (name.to_vec(), Row::default())));
+    let mut reading = None;
     for (clock, floor, name, version, sequence, record) in connection.query(statement).await? {
-        outcome.reading = Some(Reading { clock, floor });
+        reading = Some(Reading { clock, floor });
         if let (Some(name), Some(version), Some(sequence), Some(record)) = (name, version, sequence, record) {
-            if version == swap.version {
-                outcome.rows.remove::<Vec<u8>>(&name);
-            } else {
-                outcome.rows.insert(name, Row { version, sequence, record });
-            }
+            rows.insert(name, Row { version, sequence, record });
         }
     }
-    Ok(outcome)
+    Ok(reading)
 }
 
 /// Deletes in small parts, since each holds its rows until it commits.
@@ -111,44 +143,63 @@ async fn sweep(connection: &mut Conn, period: Duration) -> Result<(), Error> {
     if connection.affected_rows() == 0 {
         return Ok(());
     }
-    let mut after = literal(&[]);
+    let mut after = Vec::new();
     loop {
-        let find = format!(include_str!("sweep_find.sql"), after = after, now = now, floor = floor);
+        let find = format!(include_str!("sweep_find.sql"), after = Literal(&after), now = now, floor = floor);
         let found: Option<(Vec<u8>, Vec<u8>)> = connection.query_first(find).await?;
         let Some((first, last)) = found else { return Ok(()) };
-        let (first, last) = (literal(&first), literal(&last));
-        let delete = format!(include_str!("sweep_delete.sql"), first = first, last = last, now = now, floor = floor);
+        let (from, to) = (Literal(&first), Literal(&last));
+        let delete = format!(include_str!("sweep_delete.sql"), from = from, to = to, now = now, floor = floor);
         connection.query_drop(delete).await?;
         after = last;
     }
 }
 
-/// Whether the server is read-only, and when it writes its log to disk.
-async fn settings(connection: &mut Conn) -> Result<(bool, u8), StoreError> {
-    let row: Option<(String, u8)> = connection.query_first(include_str!("health.sql")).await.map_err(failed)?;
-    Ok(row.map_or((true, 0), |(read_only, flush)| (!matches!(&*read_only, "0" | "OFF"), flush)))
+/// The server's settings that put locks at risk. It is an error if the server is read-only.
+async fn check(connection: &mut Conn) -> Result<Vec<Warning>, StoreError> {
+    let row: Option<(bool, u8, bool)> = connection.query_first(include_str!("health.sql")).await.map_err(failed)?;
+    let Some((false, flush, lax_binlog)) = row else { return Err(StoreError::unavailable("the server is read-only")) };
+    let unflushed = matches!(flush, 0 | 2).then(|| Warning {
+        problem: format!("`innodb_flush_log_at_trx_commit` is {flush}, so a crash can free keys that are held"),
+        fix: "set it to 1".into(),
+    });
+    // Recovery undoes a commit that the binary log lacks, unless InnoDB has flushed it a second time.
+    let unsynced = (lax_binlog && flush != 3).then(|| Warning {
+        problem: "the binary log is on and `sync_binlog` is not 1, so a power cut can free keys that are held".into(),
+        fix: "set `sync_binlog = 1`".into(),
+    });
+    Ok(unflushed.into_iter().chain(unsynced).collect())
 }
 
 #[async_trait]
 impl Session for Conn {
     async fn swap(&mut self, swap: &Swap<'_>) -> Result<Outcome, StoreError> {
-        let mut names = swap.reads.clone();
-        if !swap.writes.is_empty() {
-            if !write(self, swap).await.map_err(failed)? {
-                names.extend(swap.writes.iter().map(|write| write.name));
-            } else if names.is_empty() {
-                return Ok(Outcome::default());
+        let mut doubted = Vec::new();
+        for writes in parts(&swap.writes, |write| write.name.len() + write.row.record.len()) {
+            if !write(self, swap, writes).await.map_err(failed)? {
+                doubted.extend(writes);
             }
         }
-        let outcome = read(self, swap, &names).await.map_err(failed)?;
-        outcome.reading.ok_or_else(|| {
-            StoreError::unavailable("the server has become read-only, or lock_runtime_state is empty")
-        })?;
+        let mut names: Vec<_> = swap.reads.iter().copied().chain(doubted.iter().map(|write| write.name)).collect();
+        if names.is_empty() && swap.writes.is_empty() {
+            names.push(NO_NAME);
+        }
+        let mut outcome = Outcome::default();
+        for names in parts(&names, |name| name.len()) {
+            let reading = read(self, names, &mut outcome.rows).await.map_err(failed)?;
+            let lost = || StoreError::unavailable("the server has become read-only, or lock_runtime_state is empty");
+            outcome.reading = Some(reading.ok_or_else(lost)?);
+        }
+        for write in doubted {
+            if outcome.rows[write.name].version == write.row.version {
+                outcome.rows.remove(write.name);
+            }
+        }
         Ok(outcome)
     }
 
     async fn page(&mut self, names: Range<Vec<u8>>, now: Micros, limit: usize) -> Result<Vec<Listed>, StoreError> {
-        let (from, to) = (literal(&names.start), literal(&names.end));
+        let (from, to) = (Literal(&names.start), Literal(&names.end));
         self.query(format!(include_str!("page.sql"), from = from, to = to, now = now, limit = limit))
             .await
             .map_err(failed)
@@ -159,13 +210,6 @@ impl Session for Conn {
     }
 
     async fn warnings(&mut self) -> Result<Vec<Warning>, StoreError> {
-        match settings(self).await? {
-            (true, _) => Err(StoreError::unavailable("the server is read-only")),
-            (false, 1 | 3) => Ok(Vec::new()),
-            (false, flush) => Ok(vec![Warning {
-                problem: format!("`innodb_flush_log_at_trx_commit` is {flush}, so a crash can free keys that are held"),
-                fix: "set it to 1".into(),
-            }]),
-        }
+        check(self).await
     }
 }

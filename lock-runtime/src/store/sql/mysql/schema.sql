@@ -1,7 +1,6 @@
 CREATE TABLE IF NOT EXISTS lock_runtime_locks (
-    name     VARBINARY(2048) PRIMARY KEY, -- the prefix and the key
+    name     VARBINARY(1280) PRIMARY KEY, -- the prefix and the key
     version  BIGINT NOT NULL,             -- random, and new with each write
-    replaces BIGINT NOT NULL,             -- the version that the write expected
     sequence BIGINT NOT NULL,             -- the key's last token, over 64
     ends_at  BIGINT NOT NULL,             -- when the last claim lapses, in microseconds since 1970
     record   MEDIUMBLOB NOT NULL          -- the holders and the line

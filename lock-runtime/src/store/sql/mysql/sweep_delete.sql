@@ -1,1 +1,1 @@
-DELETE FROM lock_runtime_locks WHERE name BETWEEN {first} AND {last} AND ends_at <= {now} AND sequence <= {floor}
+DELETE FROM lock_runtime_locks WHERE name BETWEEN {from} AND {to} AND ends_at <= {now} AND sequence <= {floor}

@@ -1,9 +1,8 @@
-INSERT INTO lock_runtime_locks (name, version, replaces, sequence, ends_at, record) VALUES {rows}
+INSERT INTO lock_runtime_locks (name, version, sequence, ends_at, record) VALUES {rows}
 ON DUPLICATE KEY UPDATE
     version = IF(
-        version = VALUES(replaces) OR (VALUES(replaces) = 0 AND ends_at <= {earliest} AND sequence < {base}),
-        {version}, version),
-    replaces = IF(version = {version}, VALUES(replaces), replaces),
-    sequence = IF(version = {version}, VALUES(sequence), sequence),
-    ends_at = IF(version = {version}, VALUES(ends_at), ends_at),
-    record = IF(version = {version}, VALUES(record), record)
+        version ^ {mask} = VALUES(version) OR (VALUES(version) = {mask} AND ends_at <= {earliest} AND sequence < {base}),
+        VALUES(version), version | LAST_INSERT_ID(version & 0)),
+    sequence = IF(version = VALUES(version), VALUES(sequence), sequence),
+    ends_at = IF(version = VALUES(version), VALUES(ends_at), ends_at),
+    record = IF(version = VALUES(version), VALUES(record), record)

@@ -71,20 +71,20 @@ impl Connection {
     async fn call(&self, swap: &Swap<'_>) -> Result<Outcome, tokio_postgres::Error> {
         let writes = || swap.writes.iter();
         let names: Vec<_> = writes().map(|write| write.name).collect();
-        let replaced: Vec<_> = writes().map(|write| write.replaces).collect();
-        let sequences: Vec<_> = writes().map(|write| write.sequence).collect();
+        let versions: Vec<_> = writes().map(|write| write.row.version).collect();
+        let sequences: Vec<_> = writes().map(|write| write.row.sequence).collect();
         let ends: Vec<_> = writes().map(|write| write.ends_at as i64).collect();
-        let records: Vec<_> = writes().map(|write| write.record).collect();
+        let records: Vec<_> = writes().map(|write| &write.row.record).collect();
         let (wakers, (channels, payloads)): (Vec<_>, (Vec<_>, Vec<_>)) =
             writes().flat_map(|write| listen::pushes(write.woken).map(|push| (write.name, push))).unzip();
         let (earliest, latest) = (swap.window.start as i64, swap.window.end as i64);
         let arguments: [(&(dyn ToSql + Sync), _); 14] = [
             (&names, Type::BYTEA_ARRAY),
-            (&replaced, Type::INT8_ARRAY),
+            (&versions, Type::INT8_ARRAY),
             (&sequences, Type::INT8_ARRAY),
             (&ends, Type::INT8_ARRAY),
             (&records, Type::BYTEA_ARRAY),
-            (&swap.version, Type::INT8),
+            (&swap.mask, Type::INT8),
             (&swap.base, Type::INT8),
             (&earliest, Type::INT8),
             (&latest, Type::INT8),
@@ -96,11 +96,14 @@ impl Connection {
         ];
         let reply = self.client.query_typed_one(include_str!("swap.sql"), &arguments).await?;
 
-        let (names, records): (Vec<Vec<u8>>, Vec<Vec<u8>>) = (reply.try_get(0)?, reply.try_get(3)?);
-        let (versions, sequences): (Vec<i64>, Vec<i64>) = (reply.try_get(1)?, reply.try_get(2)?);
-        let rows = versions.into_iter().zip(sequences).zip(records);
-        let rows = rows.map(|((version, sequence), record)| Row { version, sequence, record });
         let reading = Reading { clock: reply.try_get::<_, i64>(4)? as Micros, floor: reply.try_get(5)? };
+        let names: Vec<Vec<u8>> = reply.try_get(0)?;
+        if names.is_empty() {
+            return Ok(Outcome { reading: Some(reading), ..Outcome::default() });
+        }
+        let (versions, sequences): (Vec<i64>, Vec<i64>) = (reply.try_get(1)?, reply.try_get(2)?);
+        let rows = versions.into_iter().zip(sequences).zip(reply.try_get::<_, Vec<Vec<u8>>>(3)?);
+        let rows = rows.map(|((version, sequence), record)| Row { version, sequence, record });
         Ok(Outcome { rows: names.into_iter().zip(rows).collect(), reading: Some(reading) })
     }
 }
