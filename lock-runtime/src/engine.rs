@@ -116,7 +116,11 @@ impl Engine {
         let (mut opened, mut turn) = (None, None);
         let result = self.locked(now, |State { table, lanes }| {
             let Some((runtime, lanes)) = runtime.as_ref().zip(lanes.as_mut()) else { return step(table) };
-            let index = lanes.iter().position(|(id, _)| *id == runtime.id()).unwrap_or_else(|| {
+            let index = lanes.iter().position(|(id, _)| *id == runtime.id());
+            if index.is_none() && self.backend.as_ref().is_some_and(|b| lanes.len() >= b.profile.max_runtimes) {
+                return step(table);
+            }
+            let index = index.unwrap_or_else(|| {
                 lanes.push((runtime.id(), opened.insert(Lane::new(table.open_lane())).clone()));
                 lanes.len() - 1
             });

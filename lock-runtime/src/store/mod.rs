@@ -124,6 +124,8 @@ pub struct Profile {
     /// Whether each of the callers' runtimes opens and uses a link of its own, which saves a thread
     /// hop. Such a link must not rely on that runtime's timers, which a test may pause. Off by default.
     pub on_callers_runtime: bool,
+    /// How many runtimes at a time get such a link. The rest share the keeper's. By default there is no limit.
+    pub max_runtimes: usize,
     /// Whether a claim that is not renewed ends by itself while its process lives. If not, a release
     /// is repeated until it is answered. On by default.
     pub claims_lapse: bool,
@@ -137,6 +139,7 @@ impl Profile {
             max_batch: 256,
             max_in_flight: 1,
             on_callers_runtime: false,
+            max_runtimes: usize::MAX,
             claims_lapse: true,
         }
     }
