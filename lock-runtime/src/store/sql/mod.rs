@@ -8,6 +8,8 @@
 //! rows away, but only those whose tokens are under the *floor*, which every later token must exceed.
 
 mod clock;
+mod known;
+mod link;
 #[cfg(feature = "mysql")]
 pub(crate) mod mysql;
 mod pool;
@@ -15,48 +17,50 @@ mod pool;
 pub(crate) mod postgres;
 mod releases;
 mod security;
+mod server;
 mod session;
 mod swap;
 
 use std::{
-    collections::HashMap,
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use lock_core::StoreError;
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    runtime::Handle,
+    sync::SetOnce,
+    time::{sleep, timeout},
+};
 
 use self::{
+    known::Known,
+    link::TableLink,
     pool::Pool,
     releases::Releases,
-    session::{Database, Row},
+    server::{Keeper, Server},
+    session::Database,
     swap::{Basis, Edit, Job},
 };
 use super::{
-    Action, Answer, Client, Health, Link, LockInfo, Notice, Notify, Page, Profile, Request, Store, async_trait,
-    config::Config,
-    ledger::{self, Context, Ledger, Micros},
+    Client, Health, Link, LockInfo, Notify, Page, Profile, Store, async_trait, config::Config, ledger::Ledger,
 };
 
 /// The least time between two sweeps, by whichever clients.
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
 /// After this long a sweep is taken to have lost its connection.
 const SWEEP_LIMIT: Duration = Duration::from_secs(20);
-/// Timers fire on whole milliseconds, so a poll is planned this much sooner than it is wanted.
-const TIMER_LAG: Duration = Duration::from_micros(400);
-/// The shortest pause that still waits for a timer.
-const NEXT_TICK: Duration = Duration::from_micros(100);
 const PAGE: usize = 512;
 
 struct Table {
-    pool: Pool,
+    server: Arc<Server>,
+    /// The keeper's connections.
+    pool: Arc<Pool>,
     identity: String,
     client: Client,
     prefix: String,
-    /// The rows on which this client has claims, as last seen, and when those end. A release starts from them.
-    known: Mutex<HashMap<Arc<str>, (Row, Micros)>>,
+    known: Mutex<Known>,
     releases: Mutex<Releases>,
     notify: OnceLock<Notify>,
 }
@@ -64,8 +68,15 @@ struct Table {
 impl Table {
     /// `place` tells this database from every other, and holds no password.
     fn build(config: &Config, place: &str, database: impl Database) -> Arc<dyn Store> {
+        let server = Arc::new(Server {
+            database: Box::new(database),
+            clock: Mutex::default(),
+            keeper: SetOnce::new(),
+            request_timeout: config.request_timeout,
+        });
         Arc::new(Self {
-            pool: Pool::new(database),
+            pool: Pool::new(&server),
+            server,
             identity: format!("{place} {:?}", config.prefix),
             client: config.client.clone(),
             prefix: config.prefix.clone(),
@@ -79,23 +90,8 @@ impl Table {
         [self.prefix.as_bytes(), key.as_bytes()].concat()
     }
 
-    /// What to take a key's row for, so that the usual call needs no read.
-    fn guess<'a>(&self, key: &str, now: Micros, mut requests: impl Iterator<Item = &'a Request> + Clone) -> Basis {
-        let releases = requests.clone().any(|request| matches!(request.action, Action::Release { .. }));
-        // A swap would put back a row that is gone: swept after our claims lapsed, or deleted, which a
-        // renewal must find out.
-        let renews = requests.clone().any(|request| matches!(request.action, Action::Renew { .. }));
-        match self.known.lock().remove(key) {
-            Some((row, end)) if releases && !renews && end > now => Basis::Guessed(row),
-            None if requests.all(|request| request.action == Action::Acquire { attempt: 1 }) => {
-                Basis::Guessed(Row::default())
-            }
-            _ => Basis::Unknown,
-        }
-    }
-
     fn describe(&self, key: &str, record: &[u8]) -> Result<Option<LockInfo>, StoreError> {
-        let (mut ledger, now) = (Ledger::decode(record)?, self.pool.now());
+        let (mut ledger, now) = (Ledger::decode(record)?, self.server.now());
         ledger.expire(now.earliest);
         Ok(ledger.info(key, now.latest))
     }
@@ -113,12 +109,21 @@ impl Table {
 #[async_trait]
 impl Store for Table {
     fn profile(&self) -> Profile {
-        // While one batch waits for the disk, the server works on another.
-        Profile { max_batch: 1024, max_in_flight: 2, ..Profile::new(&self.identity) }
+        Profile {
+            max_batch: 1024,
+            // While one batch waits for the disk, the server works on another.
+            max_in_flight: 2,
+            on_callers_runtime: true,
+            // Most programs have one, and a database has too few connections for one runtime on each core.
+            max_runtimes: 1,
+            ..Profile::new(&self.identity)
+        }
     }
 
     async fn open(self: Arc<Self>) -> Result<Box<dyn Link>, StoreError> {
-        Ok(Box::new(self))
+        let on_keeper = self.server.keeper.wait().await.0.id() == Handle::current().id();
+        let pool = if on_keeper { self.pool.clone() } else { Pool::new(&self.server) };
+        Ok(Box::new(TableLink { table: self, pool }))
     }
 
     async fn settle(&self) -> Result<(), StoreError> {
@@ -126,6 +131,7 @@ impl Store for Table {
     }
 
     async fn listen(&self, notify: Notify) {
+        _ = self.server.keeper.set(Keeper(Handle::current()));
         _ = self.notify.set(notify.clone());
         let sweep = async {
             loop {
@@ -133,13 +139,10 @@ impl Store for Table {
                 if let Ok(Err(error)) = timeout(SWEEP_LIMIT, self.sweep()).await {
                     tracing::debug!(%error, "the lock table was not swept");
                 }
-                let (now, mut known) = (self.pool.now().earliest, self.known.lock());
-                known.retain(|_, (_, end)| *end > now);
-                let room = 2 * known.len();
-                known.shrink_to(room);
+                self.known.lock().forget_ended(self.server.now().earliest);
             }
         };
-        tokio::join!(self.pool.database.listen(self.client.id, notify), sweep);
+        tokio::join!(self.server.database.listen(self.client.id, notify), sweep);
     }
 
     async fn inspect(&self, key: &str) -> Result<Option<LockInfo>, StoreError> {
@@ -153,7 +156,7 @@ impl Store for Table {
         // No text has the byte 0xFF.
         let names = self.name(cursor.as_deref().unwrap_or(prefix))..[self.name(prefix), vec![0xFF]].concat();
         let mut session = self.pool.take().await?;
-        let rows = session.page(names, self.pool.now().earliest, PAGE).await?;
+        let rows = session.page(names, self.server.now().earliest, PAGE).await?;
         session.give_back();
 
         let key = |name: &[u8]| String::from_utf8_lossy(&name[self.prefix.len()..]).into_owned();
@@ -179,67 +182,7 @@ impl Store for Table {
         let mut session = self.pool.take().await?;
         let mut warnings = session.warnings().await?;
         session.give_back();
-        warnings.extend(self.pool.database.warning());
+        warnings.extend(self.server.database.warning());
         Ok(Health { warnings, ..Health::default() })
-    }
-}
-
-#[async_trait]
-impl Link for Arc<Table> {
-    async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
-        let (keys, now) = (ledger::by_key(batch), self.pool.now().latest);
-        let key = |job: usize| &batch[keys[job][0]].key;
-        let requests = |job: usize| keys[job].iter().map(|at| &batch[*at]);
-        let job = |job| Job::new(self.name(key(job)), self.guess(key(job), now, requests(job)));
-        let (overtaken, _noted) = {
-            let mut releases = self.releases.lock();
-            let acquires = |job| requests(job).any(|request| matches!(request.action, Action::Acquire { .. }));
-            let of = |job| if acquires(job) { releases.of(key(job)) } else { Vec::new() };
-            ((0..keys.len()).map(of).collect::<Vec<_>>(), releases.note((0..keys.len()).flat_map(requests)))
-        };
-        let pushes = self.pool.database.pushes();
-
-        let mut answers = vec![Answer::Released; batch.len()];
-        let edit = |job: usize, ledger: &mut Ledger, moment: &mut swap::Moment| {
-            let context = Context { client: &self.client, now: moment.now, leases: true };
-            for release in &overtaken[job] {
-                ledger.apply(release, context, || Ok(moment.draw()));
-            }
-            let mut durable = false;
-            for &at in &keys[job] {
-                let request = &batch[at];
-                answers[at] = ledger.apply(request, context, || Ok(moment.draw()));
-                match &mut answers[at] {
-                    Answer::Granted(_) | Answer::Renewed { .. } => durable = true,
-                    Answer::Released => durable |= !request.keep.is_zero(),
-                    Answer::Queued { retry_after } if !pushes => {
-                        let pause = ledger.poll_after(request.claim, context.now);
-                        *retry_after = pause.map(|pause| pause.saturating_sub(TIMER_LAG).max(NEXT_TICK));
-                    }
-                    _ => {}
-                }
-            }
-            Edit { durable, woken: Vec::new() }
-        };
-        let results = swap::run(&self.pool, (0..keys.len()).map(job).collect(), edit).await?;
-
-        // Without pushes, whatever sees a row wakes this client's other claims on it.
-        if let Some(notify) = self.notify.get().filter(|_| !pushes) {
-            let next = results.iter().flatten().flat_map(|(_, ledger)| ledger.next());
-            let own: Vec<_> = next.filter(|claim| claim.client == self.client.id).map(Notice::Claim).collect();
-            if !own.is_empty() {
-                notify(&own);
-            }
-        }
-        let mut known = self.known.lock();
-        for (job, result) in results.into_iter().enumerate() {
-            match result {
-                Ok((row, ledger)) => {
-                    known.extend(ledger.stake(self.client.id).map(|end| (key(job).clone(), (row, end))))
-                }
-                Err(error) => keys[job].iter().for_each(|at| answers[*at] = Answer::Failed(error.clone())),
-            }
-        }
-        Ok(answers)
     }
 }

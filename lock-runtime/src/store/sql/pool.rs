@@ -1,16 +1,17 @@
-//! The few connections that batches, sweeps and reports share.
+//! The few connections that the work on one runtime shares. They end with that runtime.
 
 use std::{
     collections::{HashMap, VecDeque},
     ops::{Deref, DerefMut},
+    sync::Arc,
     time::Instant,
 };
 
 use parking_lot::Mutex;
 
 use super::{
-    clock::{Clock, Now},
-    session::{Database, Row, Session, Swap},
+    server::Server,
+    session::{Row, Session, Swap},
 };
 use crate::store::StoreError;
 
@@ -18,27 +19,22 @@ use crate::store::StoreError;
 const MOST_IDLE: usize = 3;
 
 pub(super) struct Pool {
-    pub database: Box<dyn Database>,
+    pub server: Arc<Server>,
     /// Taken in turn, so that the sweep keeps each from being closed as idle, by the server or a firewall.
     idle: Mutex<VecDeque<Box<dyn Session>>>,
-    clock: Mutex<Clock>,
 }
 
 impl Pool {
-    pub fn new(database: impl Database) -> Self {
-        Self { database: Box::new(database), idle: Mutex::default(), clock: Mutex::default() }
-    }
-
-    /// The server's time. It is known once a session has been taken.
-    pub fn now(&self) -> Now {
-        self.clock.lock().at(Instant::now())
+    pub fn new(server: &Arc<Server>) -> Arc<Self> {
+        Arc::new(Self { server: server.clone(), idle: Mutex::default() })
     }
 
     pub async fn take(&self) -> Result<Loan<'_>, StoreError> {
         if let Some(session) = self.idle.lock().pop_front() {
             return Ok(Loan { pool: self, session: Some(session) });
         }
-        let mut loan = Loan { pool: self, session: Some(self.database.connect().await?) };
+        let session = self.server.database.connect(self.server.keeper.wait().await).await?;
+        let mut loan = Loan { pool: self, session: Some(session) };
         loan.read(Vec::new()).await?;
         Ok(loan)
     }
@@ -62,7 +58,7 @@ impl Loan<'_> {
         let sent = Instant::now();
         let outcome = self.swap(swap).await?;
         if let Some(reading) = outcome.reading {
-            self.pool.clock.lock().set(reading, sent, Instant::now());
+            self.pool.server.clock.lock().set(reading, sent, Instant::now());
         }
         Ok(outcome.rows)
     }

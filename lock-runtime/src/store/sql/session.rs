@@ -4,12 +4,13 @@ use std::{collections::HashMap, error::Error, ops::Range, time::Duration};
 
 use uuid::Uuid;
 
+use super::server::Keeper;
 use crate::store::{ClaimId, Notify, StoreError, Warning, async_trait, ledger::Micros};
 
 #[async_trait]
 pub(super) trait Database: Send + Sync + 'static {
     /// Connects to a server that takes writes, and creates the tables if they are missing.
-    async fn connect(&self) -> Result<Box<dyn Session>, StoreError>;
+    async fn connect(&self, keeper: &Keeper) -> Result<Box<dyn Session>, StoreError>;
 
     /// As [`Store::listen`](crate::store::Store::listen).
     async fn listen(&self, _client: Uuid, _notify: Notify) {}
@@ -98,12 +99,17 @@ pub(super) struct Reading {
 pub(super) async fn first_host<'a, T, F: Future<Output = Result<T, StoreError>>>(
     hosts: &'a [(String, u16)],
     limit: Duration,
+    keeper: &Keeper,
     connect: impl Fn(&'a str, u16) -> F,
 ) -> Result<T, StoreError> {
     let ((host, port), others) = hosts.split_last().expect("there is a host");
     for (host, port) in others {
-        if let Ok(Ok(connection)) = tokio::time::timeout(limit / hosts.len() as u32, connect(host, *port)).await {
-            return Ok(connection);
+        tokio::select! {
+            biased;
+            outcome = connect(host, *port) => if outcome.is_ok() {
+                return outcome;
+            },
+            () = keeper.sleep(limit / hosts.len() as u32) => {}
         }
     }
     connect(host, *port).await

@@ -4,7 +4,7 @@
 //! back with the true state of the rows that were otherwise, and those go round again. An edit may
 //! therefore run more than once, even on its own result; its last run counts.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{
     clock::Now,
@@ -14,6 +14,7 @@ use super::{
 use crate::store::{
     ClaimId, StoreError, TOKENS_PER_GRANT,
     ledger::{Ledger, Micros, after},
+    no_answer,
 };
 
 /// How late a write may arrive. After that its leases would be stale, so the server refuses it.
@@ -83,10 +84,11 @@ pub(super) async fn run(
     mut jobs: Vec<Job>,
     mut edit: impl FnMut(usize, &mut Ledger, &mut Moment) -> Edit,
 ) -> Result<Vec<Edited>, StoreError> {
+    let (server, started) = (&pool.server, Instant::now());
     let mut session = pool.take().await?;
     let mut results: Vec<Option<Edited>> = jobs.iter().map(|_| None).collect();
     for round in 0..MOST_ROUNDS {
-        let now = pool.now();
+        let now = server.now();
         // Tokens follow the clock, so they also rise on a server that has lost its latest writes.
         let base = (now.floor + 1).max(now.earliest as i64 / TOKENS_PER_GRANT);
         let mask = rand::random_range(1..=i64::MAX);
@@ -109,6 +111,10 @@ pub(super) async fn run(
             break;
         }
 
+        // A runtime that was blocked must not go on to take keys for calls that have long given up.
+        if started.elapsed() > server.request_timeout {
+            return Err(no_answer(server.request_timeout));
+        }
         let mut swap = Swap { mask, base, window: now.earliest..after(now.latest, LATENESS), ..Swap::default() };
         open.iter().for_each(|(index, draft)| add(&mut swap, &jobs[*index].name, draft.as_ref()));
         let mut rows = session.exchange(&swap).await?;
@@ -120,7 +126,7 @@ pub(super) async fn run(
             }
         }
         if backs_off {
-            tokio::time::sleep(Duration::from_millis(rand::random_range(0..round))).await;
+            server.keeper.wait().await.sleep(Duration::from_millis(rand::random_range(0..round))).await;
         }
     }
     session.give_back();

@@ -5,10 +5,12 @@ use std::{
     io::Write,
     process::{Command, Stdio},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    thread,
 };
 
 use lock_runtime::{Builder, ConnectError, store::Credentials};
 use lock_tests::{Certificates, Flow, PATIENCE, Port, Process, Proxy, Scratch, Server, containing};
+use tokio::{runtime, task::spawn_blocking};
 
 use crate::suite::tools::*;
 
@@ -30,6 +32,8 @@ macro_rules! sql_cases {
             acquire_that_overtakes_its_own_release_is_not_busy,
             clients_whose_clocks_differ_by_minutes_take_turns,
             connections_do_not_grow_with_the_locks,
+            connections_do_not_grow_with_the_runtimes,
+            paused_clock_skips_no_host,
             first_host_that_takes_writes_is_used,
         );
     };
@@ -338,10 +342,42 @@ async fn connections_do_not_grow_with_the_locks<D: Database>() {
     let manager = connect(server.url_through(&proxy)).await;
     let guards = join_all((0..3000).map(async |key| manager.lock(key).acquire().await.unwrap())).await;
     assert_eq!(listed(&manager, "").await.len(), 3000);
-    eventually("four connections are enough", async || proxy.open_connections() <= 4).await;
+    eventually("six connections are enough", async || proxy.open_connections() <= 6).await;
     drop(guards);
     eventually("the rows are swept", async || server.rows("") == 0).await;
     assert!(proxy.connections() < 40, "{} connections were made", proxy.connections());
+}
+
+async fn connections_do_not_grow_with_the_runtimes<D: Database>() {
+    let server = D::start();
+    let proxy = Proxy::start(server.address());
+    let manager = connect(server.url_through(&proxy)).await;
+    let (entered, mut entries) = tokio::sync::mpsc::unbounded_channel();
+    let (_running, end) = tokio::sync::watch::channel(());
+    for key in 0..12 {
+        let (manager, entered, mut end) = (manager.clone(), entered.clone(), end.clone());
+        thread::spawn(move || {
+            runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+                _ = entered.send(manager.lock(key).run(async {}).await);
+                _ = end.changed().await;
+            });
+        });
+        soon("a call ends", entries.recv()).await.unwrap().unwrap();
+    }
+    eventually("six connections are enough", async || proxy.open_connections() <= 6).await;
+}
+
+async fn paused_clock_skips_no_host<D: Database>() {
+    let server = D::start();
+    let second = Proxy::start(server.address());
+    let hosts = format!("{},{}", server.address(), second.address());
+    let manager = connect(server.url().replace(&server.address().to_string(), &hosts)).await;
+    let call = move || {
+        let runtime = runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+        runtime.block_on(manager.lock("k").run(async {}))
+    };
+    spawn_blocking(call).await.unwrap().unwrap();
+    assert_eq!(second.connections(), 0);
 }
 
 async fn first_host_that_takes_writes_is_used<D: Database>() {

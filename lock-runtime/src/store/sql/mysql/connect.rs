@@ -10,6 +10,7 @@ use crate::store::{
     config::{Config, Login},
     sql::{
         security::{Level, Security, handshake_error},
+        server::Keeper,
         session::first_host,
     },
 };
@@ -59,7 +60,7 @@ impl Connector {
     }
 
     /// A connection to the first host that takes writes.
-    pub async fn primary(&self) -> Result<Conn, StoreError> {
+    pub async fn primary(&self, keeper: &Keeper) -> Result<Conn, StoreError> {
         let credentials = self.login.credentials().await?;
         let options = OptsBuilder::default()
             .user(credentials.username.or_else(|| self.user.clone()))
@@ -69,7 +70,7 @@ impl Connector {
             .prefer_socket(false)
             // An access token is sent as it is, so only to a server that has proved who it is.
             .enable_cleartext_plugin(self.security.level >= Level::VerifyCa);
-        first_host(&self.hosts, self.request_timeout, |host, port| {
+        first_host(&self.hosts, self.request_timeout, keeper, |host, port| {
             self.writable(options.clone().ip_or_hostname(host).tcp_port(port))
         })
         .await

@@ -16,6 +16,7 @@ use mysql_async::{Conn, Error, Value, prelude::Queryable};
 use self::connect::{Connector, failed};
 use super::{
     Table,
+    server::Keeper,
     session::{Database, Listed, Outcome, Reading, Row, Session, Swap, Write, cannot_create},
 };
 use crate::store::{Store, StoreError, Warning, async_trait, config::Config, ledger::Micros};
@@ -38,8 +39,8 @@ pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
 
 #[async_trait]
 impl Database for Connector {
-    async fn connect(&self) -> Result<Box<dyn Session>, StoreError> {
-        let mut connection = self.primary().await?;
+    async fn connect(&self, keeper: &Keeper) -> Result<Box<dyn Session>, StoreError> {
+        let mut connection = self.primary(keeper).await?;
         // This comes first: under the server's defaults, even a read might leave a transaction open.
         run_script(&mut connection, include_str!("session.sql")).await.map_err(failed)?;
         let missing = match read(&mut connection, &[NO_NAME], &mut HashMap::new()).await {

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::{runtime::Handle, task::AbortHandle, time::timeout};
+use tokio::{task::AbortHandle, time::timeout};
 use tokio_postgres::{
     AsyncMessage, Client, Notification,
     config::{ChannelBinding, SslMode, TargetSessionAttrs},
@@ -24,6 +24,7 @@ use crate::store::{
     config::{Config, Login},
     sql::{
         security::{Level, Security, handshake_error},
+        server::Keeper,
         session::{causes, first_host},
     },
 };
@@ -51,15 +52,16 @@ pub(super) struct Connection {
     /// Whether a commit has stopped waiting for the replica. The server only warns of that, before it answers.
     pub unreplicated: Arc<AtomicBool>,
     tls: MakeRustlsConnect,
+    keeper: Keeper,
     driver: AbortHandle,
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         self.driver.abort();
-        if let Some(runtime) = Handle::try_current().ok().filter(|_| self.writing) {
+        if self.writing {
             let (token, tls) = (self.client.cancel_token(), self.tls.clone());
-            runtime.spawn(async move { timeout(CANCEL_LIMIT, token.cancel_query(tls)).await });
+            self.keeper.0.spawn(async move { timeout(CANCEL_LIMIT, token.cancel_query(tls)).await });
         }
     }
 }
@@ -118,7 +120,7 @@ impl Connector {
         format!("postgres {:?}", (&self.hosts, database, config.get_options()))
     }
 
-    pub async fn connect(&self, on_push: Option<OnPush>) -> Result<Connection, StoreError> {
+    pub async fn connect(&self, keeper: &Keeper, on_push: Option<OnPush>) -> Result<Connection, StoreError> {
         let (mut config, credentials) = (self.config.clone(), self.login.credentials().await?);
         if let Some(user) = credentials.username {
             config.user(user);
@@ -132,7 +134,7 @@ impl Connector {
             config.host(host).port(port);
             async move { config.connect(tls).await.map_err(failed) }
         };
-        let (client, mut connection) = first_host(&self.hosts, self.request_timeout, try_host).await?;
+        let (client, mut connection) = first_host(&self.hosts, self.request_timeout, keeper, try_host).await?;
         let unreplicated = Arc::new(AtomicBool::new(false));
         let warned = unreplicated.clone();
         let driver = tokio::spawn(async move {
@@ -146,7 +148,14 @@ impl Connector {
                 }
             }
         });
-        Ok(Connection { client, writing: false, unreplicated, tls, driver: driver.abort_handle() })
+        Ok(Connection {
+            client,
+            writing: false,
+            unreplicated,
+            tls,
+            keeper: keeper.clone(),
+            driver: driver.abort_handle(),
+        })
     }
 }
 

@@ -6,11 +6,14 @@
 use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    runtime::Handle,
+    time::{sleep, timeout},
+};
 use uuid::Uuid;
 
 use super::connect::{Connection, Connector};
-use crate::store::{ClaimId, Notice, Notify, Warning};
+use crate::store::{ClaimId, Notice, Notify, Warning, sql::server::Keeper};
 
 /// How long each step may take, and how often the connection is checked.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -80,12 +83,13 @@ impl Listener {
                 tell.notify_one();
             }
         };
-        let listener = in_time(connector.connect(Some(Box::new(on_push)))).await?;
+        let keeper = Keeper(Handle::current());
+        let listener = in_time(connector.connect(&keeper, Some(Box::new(on_push)))).await?;
         let run = async |on: &Connection, command: &str| {
             in_time(on.client.batch_execute(&format!("{command} {}", channel(client)))).await
         };
         run(&listener, "LISTEN").await?;
-        run(&in_time(connector.connect(None)).await?, "NOTIFY").await?;
+        run(&in_time(connector.connect(&keeper, None)).await?, "NOTIFY").await?;
         if timeout(PATIENCE, heard.notified()).await.is_err() {
             return run(&listener, "UNLISTEN").await.map(|()| State::Deaf);
         }

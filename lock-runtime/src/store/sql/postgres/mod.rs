@@ -23,6 +23,7 @@ use self::{
 };
 use super::{
     Table,
+    server::Keeper,
     session::{Database, Listed, Outcome, Reading, Row, Session, Swap, cannot_create},
 };
 use crate::store::{Notify, Store, StoreError, Warning, async_trait, config::Config, ledger::Micros};
@@ -40,8 +41,8 @@ struct Postgres {
 
 #[async_trait]
 impl Database for Postgres {
-    async fn connect(&self) -> Result<Box<dyn Session>, StoreError> {
-        let connection = self.connector.connect(None).await?;
+    async fn connect(&self, keeper: &Keeper) -> Result<Box<dyn Session>, StoreError> {
+        let connection = self.connector.connect(keeper, None).await?;
         let missing = [SqlState::UNDEFINED_FUNCTION, SqlState::UNDEFINED_TABLE, SqlState::NO_DATA_FOUND];
         match connection.call(&Swap::default()).await {
             Err(error) if error.code().is_some_and(|code| missing.contains(code)) => {

@@ -1,0 +1,90 @@
+//! From a batch of requests to edits of their keys' ledgers, and from those to answers.
+
+use std::{sync::Arc, time::Duration};
+
+use super::{
+    Table,
+    pool::Pool,
+    swap::{self, Edit, Job, Moment},
+};
+use crate::store::{
+    Action, Answer, Link, Notice, Request, StoreError, async_trait,
+    ledger::{self, Context, Ledger},
+};
+
+/// Timers fire on whole milliseconds, so a poll is planned this much sooner than it is wanted.
+const TIMER_LAG: Duration = Duration::from_micros(400);
+/// The shortest pause that still waits for a timer.
+const NEXT_TICK: Duration = Duration::from_micros(100);
+
+pub(super) struct TableLink {
+    pub table: Arc<Table>,
+    /// The connections of the runtime that opened it.
+    pub pool: Arc<Pool>,
+}
+
+#[async_trait]
+impl Link for TableLink {
+    async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
+        let (table, keys) = (&*self.table, ledger::by_key(batch));
+        let key = |job: usize| &batch[keys[job][0]].key;
+        let requests = |job: usize| keys[job].iter().map(|at| &batch[*at]);
+        let jobs = {
+            let (now, mut known) = (table.server.now().latest, table.known.lock());
+            let job = |job| Job::new(table.name(key(job)), known.guess(key(job), now, requests(job)));
+            (0..keys.len()).map(job).collect()
+        };
+        let (overtaken, _noted) = {
+            let mut releases = table.releases.lock();
+            let acquires = |job| requests(job).any(|request| matches!(request.action, Action::Acquire { .. }));
+            let of = |job| if acquires(job) { releases.of(key(job)) } else { Vec::new() };
+            ((0..keys.len()).map(of).collect::<Vec<_>>(), releases.note((0..keys.len()).flat_map(requests)))
+        };
+        let pushes = table.server.database.pushes();
+
+        let mut answers = vec![Answer::Released; batch.len()];
+        let edit = |job: usize, ledger: &mut Ledger, moment: &mut Moment| {
+            let context = Context { client: &table.client, now: moment.now, leases: true };
+            for release in &overtaken[job] {
+                ledger.apply(release, context, || Ok(moment.draw()));
+            }
+            let mut durable = false;
+            for &at in &keys[job] {
+                let request = &batch[at];
+                answers[at] = ledger.apply(request, context, || Ok(moment.draw()));
+                match &mut answers[at] {
+                    Answer::Granted(_) | Answer::Renewed { .. } => durable = true,
+                    Answer::Released => durable |= !request.keep.is_zero(),
+                    Answer::Queued { retry_after } if !pushes => {
+                        let pause = ledger.poll_after(request.claim, context.now);
+                        *retry_after = pause.map(|pause| pause.saturating_sub(TIMER_LAG).max(NEXT_TICK));
+                    }
+                    _ => {}
+                }
+            }
+            Edit { durable, woken: Vec::new() }
+        };
+        let results = swap::run(&self.pool, jobs, edit).await?;
+
+        // Without pushes, whatever sees a row wakes this client's other claims on it.
+        if let Some(notify) = table.notify.get().filter(|_| !pushes) {
+            let next = results.iter().flatten().flat_map(|(_, ledger)| ledger.next());
+            let own: Vec<_> = next.filter(|claim| claim.client == table.client.id).map(Notice::Claim).collect();
+            if !own.is_empty() {
+                notify(&own);
+            }
+        }
+        let mut known = table.known.lock();
+        for (job, result) in results.into_iter().enumerate() {
+            match result {
+                Ok((row, ledger)) => {
+                    if let Some(end) = ledger.stake(table.client.id) {
+                        known.remember(key(job).clone(), row, end);
+                    }
+                }
+                Err(error) => keys[job].iter().for_each(|at| answers[*at] = Answer::Failed(error.clone())),
+            }
+        }
+        Ok(answers)
+    }
+}
