@@ -294,13 +294,13 @@ async fn acquire_that_overtakes_its_own_release_is_not_busy<D: Database>() {
     let proxy = Proxy::start(server.address());
     // A manager sends a second batch beside the first only to a server that is some way off.
     proxy.delay(Flow::Replies, ms(1));
-    let manager = connect(server.url_through(&proxy)).await;
+    let manager = connect(server.url_through(&proxy) + "?sslmode=disable").await;
     // The first rounds open the connections, without which the acquire is too slow to overtake.
     for _ in 0..5 {
         let guard = manager.lock("key").acquire().await.unwrap();
         let (plain, hexadecimal) = (containing("lock:key"), containing("6c6f636b3a6b6579"));
         let release = proxy.hold_next(Flow::Requests, move |bytes| plain(bytes) || hexadecimal(bytes));
-        drop(guard);
+        spawn(guard.release());
         release.sprung().await;
         manager.lock("key").wait(ONCE).run(async {}).await.unwrap();
     }
