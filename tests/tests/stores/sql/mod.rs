@@ -234,7 +234,7 @@ async fn row_deleted_under_a_holder_is_a_loss<D: Database>() {
     })
     .await;
     assert_eq!(holder.loss().await, LossReason::Gone);
-    assert_eq!(manager.inspect("k").await.unwrap(), None);
+    assert_unused(&manager, "k").await;
 }
 
 async fn batch_of_new_released_and_held_keys_gets_only_the_free_ones<D: Database>() {
@@ -281,12 +281,12 @@ async fn batch_of_the_longest_keys_fits<D: Database>() {
     let (a, b) = join!(connect(), connect());
     // Random digits, since a server may compress what it indexes.
     let digits = |_| (0..64).map(|_| format!("{:016x}", rand::random::<u64>())).collect();
-    let keys: Vec<String> = (0..1024).map(digits).collect();
-    let guards = join_all(keys.iter().map(async |key| a.lock(key).acquire().await.unwrap())).await;
-    for refusal in join_all(keys.iter().map(|key| b.lock(key).wait(ONCE).run(never_runs()))).await {
-        assert_matches!(refusal, Err(LockError::Busy { .. }));
-    }
-    assert_eq!(listed(&b, "").await.len(), guards.len());
+    let keys: Vec<String> = (0..2048).map(digits).collect();
+    let inside = async {
+        assert_eq!(listed(&b, "").await.len(), keys.len());
+        assert_busy(b.lock(&keys[0])).await;
+    };
+    a.lock_all(&keys).wait(ONCE).run(inside).await.unwrap();
 }
 
 async fn acquire_that_overtakes_its_own_release_is_not_busy<D: Database>() {

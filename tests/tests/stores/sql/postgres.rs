@@ -52,17 +52,14 @@ async fn waiter_is_woken_by_push_and_does_not_poll_quickly() {
     let server = Postgres::start();
     let proxy = Proxy::start(server.address());
     let (a, b) = join!(connect(server.url()), connect(server.url_through(&proxy)));
-    let line_up = async || {
+    // A place lapses if its waiter stalls for a second, and then no push is due.
+    eventually("a release is pushed", async || {
         let guard = a.lock("k").acquire().await.unwrap();
         let waiter = spawn(b.lock("k").run(async {}));
         until_waiting(&a, "k", 1).await;
         // A client that polled would send something every 50 ms.
         until_quiet(&proxy).await;
-        (guard, waiter)
-    };
-    // A place lapses if its waiter stalls for a second, and then no push is due.
-    eventually("a release is pushed", async || {
-        let (guard, waiter) = line_up().await;
+
         let push = proxy.hold_next(Flow::Replies, containing("lock_runtime_"));
         guard.release().await;
         waiter.await.unwrap().unwrap();
@@ -75,12 +72,14 @@ async fn waiter_is_woken_by_push_and_does_not_poll_quickly() {
 async fn spare_connections_are_kept_in_use() {
     let server = Postgres::start();
     let manager = connect(server.url() + "?pgbouncer=true").await;
-    join_all((0..3).map(async |_| manager.inspect("k").await.unwrap())).await;
-    let since = server.query("SELECT now()");
-    let used = format!(
-        "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'lock-runtime' AND query_start > '{since}'"
-    );
-    eventually("all three are used again", async || server.query(&used) == "3").await;
+    let sessions = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'lock-runtime'";
+    eventually("there are three", async || {
+        join_all((0..3).map(async |_| manager.inspect("k").await.unwrap())).await;
+        server.query(sessions) == "3"
+    })
+    .await;
+    let unused = format!("{sessions} AND query_start < '{}'", server.query("SELECT now()"));
+    eventually("each is used again", async || server.query(&unused) == "0").await;
 }
 
 #[tokio::test]
@@ -89,7 +88,9 @@ async fn grant_that_waited_for_a_sweep_is_above_the_swept_tokens() {
     let manager = connect(server.url()).await;
     // As a clock in the year 2172 would have left it. The manager's own sweep stays away from a held row.
     server.query("INSERT INTO lock_runtime_locks VALUES ('lock:k', 1, 100000000000000, 9000000000000000, '')");
-    let sweep = "DELETE FROM lock_runtime_locks; UPDATE lock_runtime_state SET floor = 100000000000000;
+    // It commits once the manager waits for it.
+    let sweep = "SET statement_timeout = '60s';
+        DELETE FROM lock_runtime_locks; UPDATE lock_runtime_state SET floor = 100000000000000;
         DO $$ BEGIN WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted) LOOP
             PERFORM pg_sleep(0.01);
         END LOOP; END $$";
