@@ -72,7 +72,8 @@ BEGIN
 
     IF cardinality(reads) > 0 THEN
         -- A plan that was made while the table was small must still use the index.
-        setting := set_config('plan_cache_mode', 'force_generic_plan', true) || set_config('enable_seqscan', 'off', true);
+        setting := set_config('plan_cache_mode', 'force_generic_plan', true)
+            || set_config('enable_seqscan', 'off', true);
         SELECT array_agg(wanted), array_agg(coalesce(version, 0)), array_agg(coalesce(sequence, 0)),
             array_agg(coalesce(record, ''))
         INTO reads, read_versions, read_sequences, read_records
