@@ -232,3 +232,19 @@ impl Error for StoreError {
         self.cause.source()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn busy_lists_up_to_eight_of_the_keys_that_the_chain_holds() {
+        let message = |count: usize| {
+            let holding = (0..count).map(|key| key.to_string()).collect();
+            LockError::Busy { key: "k".into(), waited: Duration::from_secs(1), holding, own_guard: false }.to_string()
+        };
+        assert_eq!(message(0), r#"lock "k" is busy: gave up after 1s"#);
+        assert!(message(8).ends_with(r#""6", "7"]"#), "{}", message(8));
+        assert!(message(10).ends_with(r#""6", "7"] and 2 more"#), "{}", message(10));
+    }
+}

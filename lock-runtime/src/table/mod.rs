@@ -22,6 +22,8 @@ mod registry;
 mod report;
 #[cfg(test)]
 mod simulation;
+#[cfg(test)]
+mod tests;
 mod tickets;
 mod timers;
 

@@ -174,7 +174,8 @@ async fn held_locks_need_no_descriptors_and_leave_a_small_journal() {
 async fn later_client_clears_away_what_an_earlier_one_left() {
     let dir = Scratch::new();
     let first = connect(dir.path()).await;
-    first.lock_all(0..10_000).min_hold(Duration::from_secs(1)).wait(PATIENCE).run(async {}).await.unwrap();
+    let keys = (0..200).map(|key| format!("{key:01000}"));
+    first.lock_all(keys).min_hold(Duration::from_secs(1)).wait(PATIENCE).run(async {}).await.unwrap();
     let remains = files_in(&dir.path().join("lock-runtime/clients"));
     drop(first);
 

@@ -48,3 +48,38 @@ async fn forced_outage_refuses_new_calls_until_it_ends() {
     drop(outage);
     assert_enters(manager.lock("k")).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn grace_counts_down_from_a_loss_and_ends_with_the_call() {
+    let manager = LockManager::memory();
+    let guard = manager.lock("k").lease(ms(10_000)).acquire().await.unwrap();
+    let held = Held::clone(&guard);
+    assert_eq!(held.grace(), None);
+    manager.force_release("k").await.unwrap();
+    sleep(ms(1000)).await;
+    assert_eq!(held.grace(), Some(ms(8000)));
+    drop(guard);
+    assert_eq!(held.grace(), Some(Duration::ZERO));
+}
+
+#[tokio::test]
+async fn named_store_keeps_a_min_hold_while_no_manager_is_connected() {
+    let connect = async |name| LockManager::connect(format!("memory://{name}")).await.unwrap();
+    connect("kept").await.lock("job").min_hold(LONG_LEASE).run(async {}).await.unwrap();
+    assert_enters(connect("another").await.lock("job")).await;
+    assert_busy(connect("kept").await.lock("job")).await;
+}
+
+#[tokio::test]
+async fn call_at_the_limit_of_keys_takes_them_all() {
+    assert_eq!(LockManager::memory().lock_all(0..10_000).acquire().await.unwrap().len(), 10_000);
+}
+
+#[tokio::test]
+async fn shutdown_spares_another_manager_of_the_same_store() {
+    let connect = || LockManager::connect("memory://shut");
+    let (ours, theirs) = (connect().await.unwrap(), connect().await.unwrap());
+    let holder = Holder::enter(theirs.lock("k")).await;
+    promptly(ours.shutdown(ONCE)).await;
+    holder.finish().await;
+}

@@ -194,3 +194,26 @@ async fn call_with_more_keys_than_its_lease_allows_gives_up() {
     let call = map.manager().lock_all(0..1000).lease(ms(200)).wait(ms(500)).run(never_runs());
     assert_matches!(timeout(PROMPTLY * 2, call).await, Ok(Err(LockError::Unavailable { .. })));
 }
+
+#[tokio::test]
+async fn call_returns_once_its_release_is_confirmed_or_overdue() {
+    let map = Map::default();
+    map.0.lock().delay = ms(20);
+    let (manager, is_done) =
+        (map.manager(), |left: Instant| map.0.lock().grants.is_empty() || left.elapsed() >= ms(250));
+    assert!(is_done(manager.lock("k").run(async { Instant::now() }).await.unwrap()));
+    let (guard, left) = (manager.lock("k").acquire().await.unwrap(), Instant::now());
+    guard.release().await;
+    assert!(is_done(left));
+}
+
+#[tokio::test]
+async fn batch_that_is_never_answered_is_given_up_for_another() {
+    let map = Map::default();
+    map.0.lock().delay = LONG_LEASE;
+    let manager = Builder::from_store(map.clone()).wait(LONG_LEASE).connect_lazy().unwrap();
+    let call = spawn(manager.lock("k").run(async {}));
+    sleep(ms(300)).await;
+    map.0.lock().delay = Duration::ZERO;
+    promptly(call).await.unwrap().unwrap();
+}

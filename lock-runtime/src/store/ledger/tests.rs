@@ -194,3 +194,59 @@ fn random_requests_never_overlap_and_next_is_who_gets_in() {
     }
     assert!(key.sequence > 200, "only {} grants were checked", key.sequence);
 }
+
+#[test]
+fn released_grant_that_is_kept_is_not_revived_by_a_late_request() {
+    let mut key = Key { keep: LEASE, ..Key::default() };
+    key.acquire(1, Write);
+    assert!(key.ledger.has_min_hold());
+    key.send(1, Write, RELEASE);
+    assert!([ACQUIRE, RENEW].iter().all(|late| matches!(key.send(1, Write, *late), Answer::Gone)));
+}
+
+#[test]
+fn each_refusal_lasts_its_time_whatever_other_claims_and_clients_do() {
+    let mut key = Key::default();
+    (1..=2).for_each(|serial| _ = key.send(serial, Write, Action::Release { in_doubt: true, repeat: false }));
+    assert!(key.acquire(3, Write).is_some() && key.acquire(4, Write).is_none() && !key.ledger.has_min_hold());
+    key.ledger.bury(Uuid::nil(), key.now);
+    assert_eq!((key.ledger.clients(), key.ledger.line.len()), (vec![CLIENT], 1));
+    key.pass(REFUSAL - Duration::from_millis(1));
+    assert!((1..=2).all(|serial| matches!(key.send(serial, Write, ACQUIRE), Answer::Gone)));
+}
+
+#[test]
+fn renewal_moves_the_token_only_forward_and_within_its_grant() {
+    let mut key = Key::default();
+    key.acquire(1, Write);
+    let shown = [70, 66, 128].map(|token| {
+        key.send(1, Write, Action::Renew { token, permit: None, held_for: Duration::ZERO });
+        key.ledger.info("k", key.now).unwrap().holders[0].token
+    });
+    assert_eq!(shown, [Some(70); 3]);
+}
+
+#[test]
+fn quick_poll_leaves_the_record_as_it_is() {
+    let mut key = Key::default();
+    (1..=2).for_each(|serial| _ = key.acquire(serial, Write));
+    let before = key.ledger.clone();
+    key.pass(PLACE_SLACK);
+    key.acquire(2, Write);
+    assert_eq!(key.ledger, before);
+}
+
+#[test]
+fn holders_keep_their_own_callers_and_share_equal_ones() {
+    let mut ledger = Ledger::default();
+    for (serial, pid) in (0..).zip([1, 2, 1]) {
+        let (claim, origin) = (ClaimId { client: CLIENT, serial }, Origin::Function("f"));
+        let (keep, mode) = (Duration::ZERO, Read);
+        let request =
+            Request { action: ACQUIRE, key: "k".into(), claim, mode, lease: LEASE, keep, fair: false, origin };
+        let client = Client { id: CLIENT, host: "h".into(), pid };
+        ledger.apply(&request, Context { client: &client, now: 0, leases: true }, || Ok(1));
+    }
+    let pids: Vec<_> = ledger.info("k", 0).unwrap().holders.iter().flat_map(|holder| holder.pid).collect();
+    assert_eq!((pids, ledger.callers.len()), (vec![1, 2, 1], 2));
+}

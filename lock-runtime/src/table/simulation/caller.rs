@@ -1,24 +1,17 @@
 //! The simulated calls.
 
-use std::{
-    panic::Location,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    task::{Wake, Waker},
-    time::Duration,
-};
+use std::{sync::Arc, task::Waker, time::Duration};
 
-use lock_core::{FOREVER, LockError, LossReason, Mode, OnLost, lease::Moment};
+use lock_core::{FOREVER, LockError, LossReason, Mode, lease::Moment};
 use rand::{RngExt, seq::IndexedRandom};
 
 use super::{KEEPER, REQUEST_TIMEOUT, Weather, World, millis};
 use crate::{
     call::{Call, Terms},
-    store::Origin,
-    table::{Entering, Slot, Slots, Step},
-    telemetry::Site,
+    table::{
+        Entering, Slot, Slots, Step,
+        tests::{Flag, plain},
+    },
 };
 
 pub(super) const MIN_HOLD: Duration = Duration::from_millis(200);
@@ -53,14 +46,6 @@ enum State {
     Entering(Entering),
     Inside { until: Moment },
     Over(Outcome),
-}
-
-struct Flag(AtomicBool);
-
-impl Wake for Flag {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Relaxed);
-    }
 }
 
 impl Caller {
@@ -99,11 +84,7 @@ impl World {
             min_hold: if mode != Mode::Read && rng.random_bool(0.05) { MIN_HOLD } else { Duration::ZERO }.into(),
             max_hold: if troubled && rng.random_bool(0.1) { millis(rng, 300) } else { Duration::MAX }.into(),
             fair: rng.random_bool(0.15),
-            on_lost: OnLost::Cancel,
-            guard: false,
-            manager: 0,
-            origin: Origin::Line(Location::caller()),
-            site: Site::unlabelled(),
+            ..plain()
         }));
         let wait = [Duration::ZERO, millis(rng, 100), millis(rng, 3000), FOREVER, FOREVER][rng.random_range(0..5)];
         self.callers.push(Caller {
@@ -112,8 +93,8 @@ impl World {
             call,
             outer,
             slots: Slots::new(),
-            woken: Arc::new(Flag(AtomicBool::new(true))),
-            alarm: Moment::NEVER,
+            woken: Arc::default(),
+            alarm: Moment::START,
             stalled_until: Moment::START,
             drop_at: if rng.random_bool(0.2) { self.now + millis(rng, 150) } else { Moment::NEVER },
         });
@@ -133,7 +114,7 @@ impl World {
             self.end(index, Outcome::Dropped);
         } else if let State::Inside { until } = caller.state {
             self.step_body(index, until);
-        } else if caller.woken.0.swap(false, Relaxed) || now >= caller.alarm {
+        } else if caller.woken.take() || now >= caller.alarm {
             self.poll(index);
         }
     }

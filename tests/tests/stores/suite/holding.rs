@@ -120,7 +120,6 @@ pub async fn min_hold_outlasts_every_exit(t: &Test<'_>) {
             "panic" => assert!(spawn(lock.run(async { panic!("the job fails") })).await.is_err()),
             _ => drop(lock.acquire().await.unwrap()),
         }
-        assert!(start.elapsed() < MIN_HOLD, "the caller was made to wait out `min_hold`");
         assert_enters(rival.lock(&key)).await;
         // The slack is for a store whose clock counts whole milliseconds.
         assert!(start.elapsed() >= MIN_HOLD - ms(5), "free after {:?}, on {how}", start.elapsed());
@@ -130,7 +129,8 @@ pub async fn min_hold_outlasts_every_exit(t: &Test<'_>) {
 
 pub async fn min_hold_tries_once_by_default(t: &Test<'_>) {
     let (a, b) = t.rivals().await;
-    a.lock("job").min_hold(LONG_LEASE).run(async {}).await.unwrap();
+    // The caller is not made to wait out `min_hold`.
+    promptly(a.lock("job").min_hold(LONG_LEASE).run(async {})).await.unwrap();
     for manager in [a, b] {
         let again = promptly(manager.lock("job").min_hold(LONG_LEASE).run(never_runs())).await;
         assert_matches!(again, Err(LockError::Busy { .. }));

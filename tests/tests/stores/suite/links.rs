@@ -134,7 +134,8 @@ pub async fn finished_body_returns_its_value_though_its_release_fails(t: &Test<'
 async fn assert_holds_through(t: &Test<'_>, key: &str, fault: impl AsyncFnOnce(&Proxy)) {
     let ((manager, proxy), rival) = join!(t.proxied(|builder| builder.lease(t.lease)), t.manager());
     let holder = Holder::enter(manager.lock(key)).await;
-    let (refusal, ()) = join!(rival.lock(key).wait(t.lease * 3).run(never_runs()), fault(&proxy));
+    let intrusion = async { if holder.held.is_lost() { "after the holder's loss" } else { "beside the holder" } };
+    let (refusal, ()) = join!(rival.lock(key).wait(t.lease * 3).run(intrusion), fault(&proxy));
     assert_matches!(refusal, Err(LockError::Busy { .. }));
     holder.finish().await;
 }
