@@ -1,6 +1,8 @@
 //! What an operator does with a manager: look, revoke, check and shut down.
 
 use std::{
+    collections::HashSet,
+    future::ready,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -41,7 +43,9 @@ impl LockManager {
                 Ok(Some((stream::iter(page.locks).map(Ok), page.cursor.map(Some))))
             }
         });
-        pages.try_flatten().boxed()
+        // A store may give a key on several pages.
+        let (hasher, mut seen) = (ahash::RandomState::new(), HashSet::new());
+        pages.try_flatten().try_filter(move |lock: &LockInfo| ready(seen.insert(hasher.hash_one(&lock.key)))).boxed()
     }
 
     /// Revokes whoever holds `key`, and returns how many holders that was.

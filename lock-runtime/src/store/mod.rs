@@ -81,6 +81,7 @@ pub trait Store: Send + Sync + 'static {
     async fn inspect(&self, key: &str) -> Result<Option<LockInfo>, StoreError>;
 
     /// One page of the locks whose keys start with the text `prefix`. `cursor` is the last page's.
+    /// A key may be on several pages.
     async fn list(&self, prefix: &str, cursor: Option<String>) -> Result<Page, StoreError>;
 
     /// Marks the holders of `key` as revoked, or only those whose grant covers `token`, and returns

@@ -2,8 +2,9 @@
 
 use std::net::SocketAddr;
 
+use futures_util::StreamExt;
 use lock_runtime::{Builder, ConnectError, HealthState};
-use lock_tests::{PATIENCE, Port, Proxy, Redis};
+use lock_tests::{Flow, PATIENCE, Port, Proxy, Redis};
 
 use crate::{
     redis::{StoredMark, set_sequence},
@@ -288,6 +289,23 @@ async fn list_has_each_lock_once_whichever_majority_has_it() {
     assert_eq!(listed(&operator, "").await, keys);
     servers[0].kill();
     assert_eq!(listed(&operator, "").await, keys);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn list_has_a_lock_that_reaches_a_server_only_after_that_was_read() {
+    let servers = start(3);
+    let (holder, operator) = join!(Client::start(&servers, trusting), Client::start(&servers, trusting));
+    let _guard = holder.locks.lock_all(["early", "late"]).acquire().await.unwrap();
+    join!(until_held_on(&servers, "early"), until_held_on(&servers, "late"));
+    servers[0].query::<()>(&["RENAME", "lock:late", "on its way"]);
+    operator.links[1..].iter().for_each(|link| link.delay(Flow::Replies, ms(200)));
+
+    let mut keys = operator.locks.list("").map(|lock| lock.unwrap().key);
+    let first = keys.next().await;
+    servers[0].query::<()>(&["RENAME", "on its way", "lock:late"]);
+    let mut keys: Vec<_> = first.into_iter().chain(keys.collect::<Vec<_>>().await).collect();
+    keys.sort();
+    assert_eq!(keys, ["early", "late"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -176,7 +176,7 @@ impl Store for Redlock {
     }
 
     async fn inspect(&self, key: &str) -> Result<Option<LockInfo>, StoreError> {
-        Ok(self.look_at(&[key], 0).await?.pop())
+        Ok(self.look_at(&[key]).await?.pop())
     }
 
     async fn list(&self, prefix: &str, cursor: Option<String>) -> Result<Page, StoreError> {

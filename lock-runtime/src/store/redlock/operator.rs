@@ -13,19 +13,18 @@ use super::{
 use crate::store::{Health, HealthState, HolderInfo, LockInfo, Page, Store, TOKENS_PER_GRANT, Warning, redis::silence};
 
 impl Redlock {
-    /// The locks of `keys` that none of the servers in the bit set `except` has.
-    pub(super) async fn look_at(&self, keys: &[&str], except: u32) -> Result<Vec<LockInfo>, StoreError> {
+    pub(super) async fn look_at(&self, keys: &[&str]) -> Result<Vec<LockInfo>, StoreError> {
         let poll = self.poll(|member| member.store.inspect_all(keys)).await?;
         let merged = |(index, key): (usize, &&str)| {
-            let found = poll.answers().filter_map(|(server, locks)| Some((server, locks.get(index)?.as_ref()?)));
-            let (servers, copies): (Vec<_>, Vec<_>) = found.unzip();
-            servers.iter().all(|server| except & 1 << server == 0).then(|| merge(key, &copies, &poll))?
+            let copies: Vec<_> = poll.answers().filter_map(|(_, locks)| locks.get(index)?.as_ref()).collect();
+            merge(key, &copies, &poll)
         };
         Ok(keys.iter().enumerate().filter_map(merged).collect())
     }
 
-    /// Goes through one server after another, until every majority has one of them. A lock is listed with the
-    /// first that has it. The cursor is the bit set of those that are done, the present one and its cursor.
+    /// Goes through one server after another, until every majority has one of them. A lock is listed with
+    /// each that has it, since it may have reached an earlier one only after that was read. The cursor is the bit set
+    /// of those that are done, the present one and its cursor.
     pub(super) async fn page(&self, prefix: &str, cursor: Option<String>) -> Result<Page, StoreError> {
         let mut parts = cursor.as_deref().unwrap_or_default().splitn(3, ' ');
         let mut done: u32 = parts.next().and_then(|done| done.parse().ok()).unwrap_or(0);
@@ -49,7 +48,7 @@ impl Redlock {
         };
 
         let keys: Vec<_> = page.locks.iter().map(|lock| lock.key.as_str()).collect();
-        let locks = if keys.is_empty() { Vec::new() } else { self.look_at(&keys, done).await? };
+        let locks = if keys.is_empty() { Vec::new() } else { self.look_at(&keys).await? };
         let cursor = page.cursor.map(|cursor| format!("{done} {server} {cursor}")).or_else(|| {
             done |= 1 << server;
             (self.members.len() - done.count_ones() as usize >= quorum(self.members.len())).then(|| done.to_string())
