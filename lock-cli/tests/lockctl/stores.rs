@@ -54,7 +54,7 @@ fn mysql() {
 #[cfg(feature = "test-etcd")]
 #[test]
 fn etcd() {
-    let server = lock_tests::Etcd::start(1);
+    let server = lock_tests::Etcd::unsynced(1);
     finds_and_frees_a_stuck_job(&Rig::on(&server.url()));
 }
 
