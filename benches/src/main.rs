@@ -9,6 +9,7 @@ mod parked;
 mod plan;
 mod results;
 mod rounds;
+mod sizes;
 mod stage;
 mod targets;
 mod text;
@@ -76,6 +77,7 @@ fn run(plan: &Plan, group: &Group, runner: &mut Runner, rounds: usize) -> Result
         let findings = match study {
             Study::Held => parked::held(group),
             Study::Waiters => parked::waiters(group),
+            Study::Sizes => sizes::study(group),
             Study::Compile => compile::study(rounds),
         };
         println!("{}", text::findings(result.findings.insert(findings?)));

@@ -102,6 +102,7 @@ pub struct Group {
 pub enum Study {
     Held,
     Waiters,
+    Sizes,
     Compile,
 }
 

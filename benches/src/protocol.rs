@@ -100,3 +100,38 @@ pub struct Park {
     /// How many tasks wait for the first of them, through a manager of their own.
     pub waiters: usize,
 }
+
+/// In place of a [`Job`], for a Rust worker started with the argument `sizes`. It starts `size` calls at once, half
+/// on each of two managers, and answers with the time until all have returned.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Trial {
+    pub url: String,
+    pub case: Case,
+    pub interface: Interface,
+    pub size: u32,
+}
+
+/// What the calls of a [`Trial`] lock.
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Case {
+    Distinct,
+    MaxHold,
+    MinHold,
+    /// There is one call, with all the keys.
+    Cart,
+    Hot,
+    Fair,
+    FewPermits,
+    /// Here and in the next, no call returns until all hold the key.
+    Permits,
+    Readers,
+    /// The keys are held, and what is timed is `list`.
+    List,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
+pub enum Interface {
+    Attribute,
+    Run,
+    Guard,
+}

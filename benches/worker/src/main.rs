@@ -5,6 +5,7 @@ mod ours;
 mod park;
 mod redis_peers;
 mod round;
+mod sizes;
 #[cfg(feature = "stores")]
 mod store_peers;
 mod telemetry;
@@ -19,8 +20,10 @@ use tokio::runtime::{Builder, Runtime};
 use crate::round::{NoLock, serve};
 
 fn main() -> Result<()> {
-    if env::args().any(|argument| argument == "park") {
-        return Runtime::new()?.block_on(park::serve());
+    match env::args().nth(1).as_deref() {
+        Some("park") => return Runtime::new()?.block_on(park::serve()),
+        Some("sizes") => return Runtime::new()?.block_on(sizes::serve()),
+        _ => {}
     }
     let Some(job) = receive::<Job>()? else { return Ok(()) };
     let mut runtime = if job.current_thread { Builder::new_current_thread() } else { Builder::new_multi_thread() };
