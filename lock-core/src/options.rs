@@ -93,7 +93,15 @@ impl Options {
 
 /// Reads a duration such as `250ms`, `3 s` or `1m 30s`. The error names the cause and the fix.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text.trim())
+    // The parts are added here, since humantime panics on a sum of exactly 2^64 seconds.
+    let mut in_unit = false;
+    let ends_part = |next: char| std::mem::replace(&mut in_unit, next.is_alphabetic()) && !next.is_alphabetic();
+    let ends: Vec<_> = text.trim_end().match_indices(ends_part).map(|(at, _)| at).chain([text.len()]).collect();
+    let mut parts = [0].iter().chain(&ends).zip(&ends).map(|(&start, &end)| text[start..end].trim());
+    parts
+        .try_fold(Duration::ZERO, |sum, part| {
+            sum.checked_add(humantime::parse_duration(part)?).ok_or(humantime::DurationError::NumberOverflow)
+        })
         .map_err(|cause| format!("{text:?} is not a duration ({cause}); write it like \"250ms\", \"3s\" or \"1m 30s\""))
 }
 
@@ -116,6 +124,9 @@ mod tests {
         }
         assert_eq!(parse_wait("Forever"), Ok(FOREVER));
         assert!(parse_duration("forever").is_err());
+        for text in ["", "s", "18446744073709551615s 999999999ns 1ns", "18446744073709551615s1000ms"] {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
         assert!(parse_wait("3").unwrap_err().contains("\"3s\""));
     }
 
