@@ -1,6 +1,6 @@
 //! Redlock: the conformance suite on three servers, and what a minority of five can do.
 
-use std::net::SocketAddr;
+use std::{collections::BTreeSet, net::SocketAddr};
 
 use futures_util::StreamExt;
 use lock_runtime::{Builder, ConnectError, HealthState};
@@ -240,6 +240,19 @@ async fn permits_are_distinct_though_each_server_has_missed_a_holder() {
     let fifth = trusting(patient(&url(&servers))).connect().await.unwrap();
     assert_matches!(fifth.lock("k").permits(4).wait(ms(1000)).run(never_runs()).await, Err(LockError::Busy { .. }));
     assert_eq!(fifth.inspect("k").await.unwrap().unwrap().holders.len(), 4);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn crowds_that_reach_the_servers_in_different_orders_agree_on_their_permits() {
+    let servers = start(3);
+    let clients = join_all((0..3).map(|_| Client::start(&servers, trusting))).await;
+    for (client, turn) in clients.iter().zip(0..) {
+        client.links.iter().zip(turn..).for_each(|(link, turn)| link.delay(Flow::Requests, ms(turn % 3 * 5)));
+    }
+    let calls = (0..300).map(|call| clients[call % 3].locks.lock("k").permits(1000).acquire());
+    let guards = join_all(calls).await;
+    let permits: BTreeSet<_> = guards.iter().map(|guard| guard.as_ref().unwrap().permit()).collect();
+    assert_eq!(permits.len(), 300);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -115,6 +115,13 @@ local function by_place(one, other)
   return one.sequence < other.sequence or one.sequence == other.sequence and one.field < other.field
 end
 
+-- Where a claim of Redlock starts to look for a permit. It is the same on every server, in whatever order
+-- claims reach them, so that a majority mostly agrees at once.
+local function own_permit(field, permits)
+  local claim = field:sub(1, 33) .. ('%d'):format(tonumber(field:sub(34)) / 4096)
+  return tonumber(redis.sha1hex(claim):sub(1, 7), 16) % permits
+end
+
 -- Goes down the line for as long as it goes with the holders. A waiter that has asked in this batch gets
 -- the key. Any other is told to ask, and its turn is kept for it until its place lapses.
 local function serve(lock)
@@ -141,8 +148,11 @@ local function serve(lock)
     end
     holders, mode = holders + 1, claim.mode
     if claim.terms then
-      while mode % READ ~= 0 and in_use[permit] do
-        permit = permit + 1
+      if mode % READ ~= 0 then
+        permit = ranked == 1 and own_permit(claim.field, mode) or permit
+        while in_use[permit] do
+          permit = (permit + 1) % mode
+        end
       end
       order, in_use[permit] = order + 1, true
       top = order > top and order or top
