@@ -1,6 +1,6 @@
 //! From a batch of requests to edits of their keys' ledgers, and from those to answers.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use super::{
     Table,
@@ -11,11 +11,6 @@ use crate::store::{
     Action, Answer, Link, Notice, Request, StoreError, async_trait,
     ledger::{self, Context, Ledger},
 };
-
-/// Timers fire on whole milliseconds, so a poll is planned this much sooner than it is wanted.
-const TIMER_LAG: Duration = Duration::from_micros(400);
-/// The shortest pause that still waits for a timer.
-const NEXT_TICK: Duration = Duration::from_micros(100);
 
 pub(super) struct TableLink {
     pub table: Arc<Table>,
@@ -56,8 +51,7 @@ impl Link for TableLink {
                     Answer::Granted(_) | Answer::Renewed { .. } => durable = true,
                     Answer::Released => durable |= !request.keep.is_zero(),
                     Answer::Queued { retry_after } if !pushes => {
-                        let pause = ledger.poll_after(request.claim, context.now);
-                        *retry_after = pause.map(|pause| pause.saturating_sub(TIMER_LAG).max(NEXT_TICK));
+                        *retry_after = ledger.poll_after(request.claim, context.now);
                     }
                     _ => {}
                 }
