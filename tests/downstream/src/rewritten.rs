@@ -12,7 +12,7 @@ pub trait Service {
 
 #[async_trait]
 impl Service for Shop {
-    #[distributed_lock(crate = locks, key = "a:<id>:<part>")]
+    #[distributed_lock(crate = "locks", key = "a:<id>:<part>")]
     async fn call(&self, id: u32, Path(part): Path<u32>) -> Outcome {
         Ok(())
     }

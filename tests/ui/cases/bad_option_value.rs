@@ -40,4 +40,9 @@ async fn bind_hides_a_parameter(sku_id: u64) -> Result<(), LockError> {
     Ok(())
 }
 
+#[distributed_lock(key = "k", manager = "redis://127.0.0.1")]
+async fn url_for_a_manager() -> Result<(), LockError> {
+    Ok(())
+}
+
 fn main() {}

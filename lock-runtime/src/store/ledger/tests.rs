@@ -250,3 +250,13 @@ fn holders_keep_their_own_callers_and_share_equal_ones() {
     let pids: Vec<_> = ledger.info("k", 0).unwrap().holders.iter().flat_map(|holder| holder.pid).collect();
     assert_eq!((pids, ledger.callers.len()), (vec![1, 2, 1], 2));
 }
+
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+#[test]
+fn stake_is_the_end_of_a_clients_own_live_claims() {
+    let mut key = Key { keep: 3 * LEASE, ..Key::default() };
+    (1..=2).for_each(|serial| _ = key.acquire(serial, Write));
+    assert_eq!([CLIENT, Uuid::nil()].map(|client| key.ledger.stake(client)), [Some(after(0, 3 * LEASE)), None]);
+    key.send(1, Write, RELEASE);
+    assert_eq!(key.ledger.stake(CLIENT), Some(after(0, PLACE + PLACE_SLACK)));
+}

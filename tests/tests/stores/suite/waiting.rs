@@ -1,6 +1,6 @@
 //! Waiting is bounded and fair.
 
-use std::pin::pin;
+use std::{cell::Cell, pin::pin};
 
 use parking_lot::Mutex;
 
@@ -63,14 +63,14 @@ pub async fn waiter_that_nobody_polls_delays_others_briefly(t: &Test<'_>) {
 }
 
 /// Lines up fair calls of two managers behind a holder, cancels some, and returns the order in which the rest enter.
-async fn fair_order(t: &Test<'_>, cancelled: &[usize]) -> Vec<usize> {
+async fn fair_order(t: &Test<'_>, key: &str, cancelled: &[usize]) -> Vec<usize> {
     let ((a, b), order) = (t.rivals().await, Arc::new(Mutex::new(Vec::new())));
-    let holder = Holder::enter(t.manager().await.lock("k").fair(true)).await;
+    let holder = Holder::enter(t.manager().await.lock(key).fair(true)).await;
     let mut calls = Vec::new();
     for (place, manager) in [&a, &b, &a, &a, &b, &a].into_iter().enumerate() {
         let order = order.clone();
-        calls.push(spawn(manager.lock("k").fair(true).run(async move { order.lock().push(place) })));
-        until_waiting(&a, "k", place + 1).await;
+        calls.push(spawn(manager.lock(key).fair(true).run(async move { order.lock().push(place) })));
+        until_waiting(&a, key, place + 1).await;
     }
     cancelled.iter().for_each(|place| calls[*place].abort());
     // Longer than a place lasts unless it is kept.
@@ -80,14 +80,34 @@ async fn fair_order(t: &Test<'_>, cancelled: &[usize]) -> Vec<usize> {
     order.lock().clone()
 }
 
-pub async fn fair_calls_enter_in_order_of_arrival_at_the_store(t: &Test<'_>) {
-    if t.has_fair().await {
-        assert_eq!(fair_order(t, &[]).await, [0, 1, 2, 3, 4, 5]);
+/// A place rightly lapses if this process or the store stalls for most of a second. Only then is there another try.
+async fn assert_fair_order(t: &Test<'_>, cancelled: &[usize], expected: &[usize]) {
+    if !t.has_fair().await {
+        return;
     }
+    let observer = t.manager().await;
+    for key in ["first try", "second try", "third try"] {
+        let (probed, longest) = (Cell::new(Instant::now()), Cell::new(Duration::ZERO));
+        let note = || longest.set(longest.get().max(probed.replace(Instant::now()).elapsed()));
+        let probe = async {
+            loop {
+                observer.lock("probe").run(sleep(ms(50))).await.unwrap();
+                note();
+            }
+        };
+        let order = tokio::select! { order = fair_order(t, key, cancelled) => order, never = probe => never };
+        note();
+        if order == expected || longest.get() < ms(400) {
+            return assert_eq!(order, expected);
+        }
+    }
+    panic!("each try was out of order, and stalled");
+}
+
+pub async fn fair_calls_enter_in_order_of_arrival_at_the_store(t: &Test<'_>) {
+    assert_fair_order(t, &[], &[0, 1, 2, 3, 4, 5]).await;
 }
 
 pub async fn cancelled_fair_waiter_only_loses_its_place(t: &Test<'_>) {
-    if t.has_fair().await {
-        assert_eq!(fair_order(t, &[0, 3]).await, [1, 2, 4, 5]);
-    }
+    assert_fair_order(t, &[0, 3], &[1, 2, 4, 5]).await;
 }
