@@ -79,12 +79,13 @@ impl Address {
                 "the store URL has no host; write it like `{scheme}://127.0.0.1:{default_port}`"
             )));
         }
-        let endpoint = |(name, port): &(String, Option<u16>)| match port.unwrap_or(default_port) {
-            port if name.contains(':') => format!("[{name}]:{port}"),
-            port => format!("{name}:{port}"),
-        };
-        Ok(self.hosts.iter().map(endpoint).collect())
+        Ok(self.hosts.iter().map(|(name, port)| host_and_port(name, port.unwrap_or(default_port))).collect())
     }
+}
+
+/// `host:port`, with an IPv6 address in brackets.
+pub(crate) fn host_and_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 #[cfg(test)]

@@ -37,7 +37,7 @@ pub(crate) mod schemes;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod sql;
 #[cfg(feature = "tls")]
-#[allow(dead_code)]
+#[cfg_attr(not(all(feature = "etcd", feature = "postgres", feature = "redis")), allow(dead_code))]
 pub(crate) mod tls;
 #[cfg(feature = "zookeeper")]
 mod zookeeper;
@@ -47,10 +47,11 @@ use std::{sync::Arc, time::Duration};
 pub use async_trait::async_trait;
 pub use lock_core::{Mode, Occupancy, StoreError, StoreErrorKind};
 
+pub(crate) use self::request::Client;
 pub use self::{
     config::Credentials,
     report::{Health, HealthState, HolderInfo, LockInfo, Page, Warning},
-    request::{Action, Answer, ClaimId, Client, Grant, Notice, Origin, PLACE, Request, TOKENS_PER_GRANT},
+    request::{Action, Answer, ClaimId, Grant, Notice, Origin, PLACE, Request, TOKENS_PER_GRANT},
 };
 
 /// A place where locks live. Implement it with [`macro@async_trait`].

@@ -13,8 +13,7 @@ pub const TOKENS_PER_GRANT: i64 = 64;
 
 /// One manager in one process.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Client {
+pub(crate) struct Client {
     /// Random, and new for each manager.
     pub id: Uuid,
     /// The machine's host name.
@@ -24,16 +23,21 @@ pub struct Client {
 }
 
 impl Client {
-    pub(crate) fn new() -> Self {
+    pub fn new() -> Self {
         let host = gethostname::gethostname().to_string_lossy().into_owned();
         Self { id: Uuid::new_v4(), host, pid: std::process::id() }
     }
 }
 
-/// Names one acquisition of one key, everywhere and for ever.
+/// Names one acquisition of one key, everywhere and for ever. It displays as text that a store can keep.
+///
+/// ```
+/// let claim = lock_runtime::store::ClaimId { client: lock_runtime::Uuid::max(), serial: 7 };
+/// assert_eq!(claim.to_string(), "ffffffffffffffffffffffffffffffff-7");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ClaimId {
-    /// The [`Client::id`] of the manager that made the claim.
+    /// Random, and new for each manager.
     pub client: Uuid,
     /// Rises with each claim of that manager.
     pub serial: u64,

@@ -11,10 +11,8 @@ use super::{
     entry::{Entry, Front, Record, State, refused},
     server::{MAX_WRITES, WRITES_PER_TRANSACTION, Write},
 };
-use crate::store::{Action, Answer, ClaimId, Client, Grant, PLACE, Request};
+use crate::store::{Action, Answer, ClaimId, Client, Grant, PLACE, Request, ledger::REFUSAL};
 
-/// How long a release in doubt refuses its claim's late requests.
-const REFUSAL: Duration = Duration::from_secs(10);
 /// How many reads a claim whose turn has come waits for a rival to give up a wrong guess at a permit.
 const PERMIT_READS: usize = 6;
 
