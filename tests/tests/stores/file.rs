@@ -2,6 +2,7 @@
 
 use std::{
     fs::{self, File},
+    os::unix::fs::{MetadataExt, chown},
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
@@ -9,6 +10,7 @@ use std::{
 
 use lock_runtime::{ConnectError, LockManager};
 use lock_tests::{PATIENCE, Scratch, eventually, soon};
+use tokio::time::sleep;
 
 use crate::suite::{Fixture, Test, conformance};
 
@@ -16,6 +18,8 @@ conformance!(start, processes);
 
 /// The most bytes in the journal of a directory whose keys are all free.
 const SMALL: u64 = 128 * 1024;
+/// Generations of tokens follow the clock in steps of 16 ms.
+const TICKS: Duration = Duration::from_millis(50);
 
 fn start() -> Fixture {
     let dir = Scratch::new();
@@ -139,21 +143,51 @@ async fn tokens_rise_between_old_and_new_clients() {
 }
 
 #[tokio::test]
-async fn clients_exclude_each_other_again_after_the_directory_is_deleted() {
-    let scratch = Scratch::new();
-    let dir = scratch.path().join("locks");
-    let survivor = connect(&dir).await;
-    let doomed = survivor.lock("doomed").lease(Duration::from_millis(300)).acquire().await.unwrap();
-    let before = token(&survivor).await;
-    // Generations follow the clock in steps of 16 ms.
-    tokio::time::sleep(Duration::from_millis(50)).await;
-    fs::rename(&dir, scratch.path().join("gone")).unwrap();
-    eventually("it is deleted", async || fs::remove_dir_all(scratch.path().join("gone")).is_ok()).await;
+async fn clients_exclude_each_other_again_after_the_directory_is_moved_or_deleted() {
+    for deleted in [false, true] {
+        let scratch = Scratch::new();
+        let (dir, gone) = (scratch.path().join("locks"), scratch.path().join("gone"));
+        let survivor = connect(&dir).await;
+        let doomed = survivor.lock("doomed").lease(Duration::from_millis(300)).acquire().await.unwrap();
+        let before = token(&survivor).await;
+        sleep(TICKS).await;
+        fs::rename(&dir, &gone).unwrap();
+        eventually("it is deleted", async || !deleted || fs::remove_dir_all(&gone).is_ok()).await;
 
-    soon("the holder is told", doomed.lost()).await;
-    let newcomer = connect(&dir).await;
-    let guard = survivor.lock("k").acquire().await.unwrap();
-    assert!(guard.token() > before && is_busy(&newcomer, "k").await);
+        soon("the holder is told", doomed.lost()).await;
+        let newcomer = connect(&dir).await;
+        let guard = survivor.lock("k").acquire().await.unwrap();
+        assert!(guard.token() > before && is_busy(&newcomer, "k").await);
+    }
+}
+
+#[tokio::test]
+async fn tokens_rise_after_their_file_alone_is_deleted() {
+    let dir = Scratch::new();
+    let survivor = connect(dir.path()).await;
+    sleep(TICKS).await;
+    fs::remove_dir_all(dir.path().join("lock-runtime/tokens")).unwrap();
+    assert!(token(&connect(dir.path()).await).await < token(&survivor).await);
+}
+
+#[tokio::test]
+async fn new_files_belong_to_the_owner_of_their_folder() {
+    let dir = Scratch::new();
+    let first = connect(dir.path()).await;
+    token(&first).await;
+    let folders = ["clients", "journal", "tokens"].map(|folder| dir.path().join("lock-runtime").join(folder));
+    let old = files_in(dir.path());
+    // Only root can give them away, and only root could lock their owner out.
+    folders.iter().for_each(|folder| _ = chown(folder, Some(12345), Some(12345)));
+
+    let visitor = connect(dir.path()).await;
+    visitor.lock_all((0..200).map(|key| format!("{key:01000}"))).run(async {}).await.unwrap();
+    token(&visitor).await;
+    for folder in folders {
+        let made = files_in(&folder).into_iter().filter(|path| !old.contains(path)).flat_map(fs::metadata);
+        let owners: Vec<_> = made.filter(|file| file.is_file()).map(|file| file.uid()).collect();
+        assert!(owners.contains(&folder.metadata().unwrap().uid()), "{folder:?}: {owners:?}");
+    }
 }
 
 #[tokio::test]

@@ -14,7 +14,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{layout::names, now};
+use super::{
+    handle::{self, Handle, MOST_TRIES, restless},
+    layout::names,
+    now,
+};
 
 /// How many numbers a generation has.
 const CAPACITY: u64 = 1 << 18;
@@ -24,41 +28,45 @@ const TICK: u64 = 16_000;
 pub(super) struct Counter {
     dir: PathBuf,
     generation: u64,
-    file: File,
+    handle: Handle,
 }
 
 impl Counter {
     pub fn open(dir: PathBuf) -> io::Result<Self> {
-        let (generation, file) = advance(&dir, u64::MAX)?;
-        Ok(Self { dir, generation, file })
+        let (generation, handle) = advance(&dir, u64::MAX)?;
+        Ok(Self { dir, generation, handle })
     }
 
     /// Up to `count` numbers, each above all that were drawn before.
     pub fn draw(&mut self, count: usize) -> io::Result<Range<i64>> {
-        loop {
-            let drawn = self.file.write(&vec![0; count])? as u64;
-            let end = self.file.stream_position()?;
-            if end <= CAPACITY {
+        for _ in 0..MOST_TRIES {
+            let drawn = self.handle.file.write(&vec![0; count])? as u64;
+            let end = self.handle.file.stream_position()?;
+            // Nobody can fill a file that has been deleted by hand.
+            if end <= CAPACITY && self.handle.length_in_place()?.is_some() {
                 let end = self.generation * CAPACITY + end;
                 return Ok((end - drawn) as i64..end as i64);
             }
-            (self.generation, self.file) = advance(&self.dir, self.generation)?;
+            (self.generation, self.handle) = advance(&self.dir, self.generation)?;
         }
+        Err(restless())
     }
 }
 
 /// Joins the latest generation if it is after `spent`, and otherwise begins one.
-fn advance(dir: &Path, mut spent: u64) -> io::Result<(u64, File)> {
+fn advance(dir: &Path, mut spent: u64) -> io::Result<(u64, Handle)> {
     let generations = || names(dir, |name| name.parse::<u64>().ok());
     let path = |generation: u64| dir.join(generation.to_string());
-    fs::create_dir_all(dir)?;
     loop {
         let latest = generations()?.into_iter().max().unwrap_or(0);
         let generation = if latest > spent { latest } else { (latest + 1).max(now() / TICK) };
-        let file = File::options().append(true).create(true).open(path(generation))?;
         if generation != latest {
-            File::open(dir)?.sync_all()?;
+            match handle::create(dir, &generation.to_string()) {
+                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                _ => File::open(dir)?.sync_all()?,
+            }
         }
+        let handle = Handle::open(path(generation));
         // Whoever begins a later generation after this look will see ours, and fill it.
         let all = generations()?;
         if all.iter().max() != Some(&generation) {
@@ -72,6 +80,6 @@ fn advance(dir: &Path, mut spent: u64) -> io::Result<(u64, File)> {
                 _ => {}
             }
         }
-        return Ok((generation, file));
+        return Ok((generation, handle?));
     }
 }

@@ -9,17 +9,18 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs,
     io::{self, ErrorKind, Seek, Write},
     ops::Bound,
-    os::unix::fs::{FileExt, MetadataExt},
-    path::{Path, PathBuf},
+    os::unix::fs::FileExt,
+    path::Path,
 };
 
 use uuid::Uuid;
 
 use super::{
     entry::{Entry, Record},
+    handle::{self, Handle, MOST_TRIES, restless},
     layout::names,
 };
 use crate::store::ledger::Ledger;
@@ -30,7 +31,7 @@ const SLACK: u64 = 128 * 1024;
 /// One client's reading of the journal.
 pub(super) struct Journal {
     number: u64,
-    file: File,
+    handle: Handle,
     /// How far the file has been read: to just after a zero.
     seen: u64,
     sealed: bool,
@@ -43,16 +44,14 @@ pub(super) struct Journal {
 impl Journal {
     /// Reads on to the end of the journal in `dir`, from where `reading` has come to.
     pub fn catch_up<'a>(reading: &'a mut Option<Self>, dir: &Path) -> io::Result<&'a mut Self> {
-        loop {
+        for _ in 0..MOST_TRIES {
             let mut journal = reading.take().map_or_else(|| Self::open(dir), Ok)?;
-            let file = journal.file.metadata()?;
-            // A later file has replaced it, or someone has deleted the directory.
-            if file.nlink() == 0 || file.len() < journal.seen {
+            let Some(length) = journal.handle.length_in_place()?.filter(|length| *length >= journal.seen) else {
                 continue;
-            }
-            journal.read_to(file.len())?;
+            };
+            journal.read_to(length)?;
             if journal.sealed {
-                begin(dir, journal.number + 1, journal.from("").collect())?;
+                begin(dir, Some(&journal))?;
             } else if journal.seen > SLACK + 3 * journal.live {
                 journal.append(&Entry::Seal)?;
                 *reading = Some(journal);
@@ -60,25 +59,29 @@ impl Journal {
                 return Ok(reading.insert(journal));
             }
         }
+        Err(restless())
     }
 
     fn open(dir: &Path) -> io::Result<Self> {
-        let latest = || Ok::<_, io::Error>(names(dir, |name| name.parse::<u64>().ok())?.into_iter().max());
-        loop {
-            let Some(number) = latest()? else {
-                begin(dir, 1, Vec::new())?;
+        let list = || names(dir, |name| Some(name.to_owned()));
+        let latest = |names: &[String]| names.iter().filter_map(|name| name.parse::<u64>().ok()).max();
+        for _ in 0..MOST_TRIES {
+            let Some(number) = latest(&list()?) else {
+                begin(dir, None)?;
                 continue;
             };
-            let file = match File::options().read(true).append(true).open(dir.join(number.to_string())) {
-                Err(error) if error.kind() == ErrorKind::NotFound && latest()? != Some(number) => continue,
-                file => file?,
-            };
+            let (handle, names) = (Handle::open(dir.join(number.to_string())), list()?);
             // A client that was stopped may bring back a number that has been removed, but never the latest.
-            if latest()? == Some(number) {
-                remove_before(dir, number)?;
-                return Ok(Self { number, file, seen: 0, sealed: false, records: BTreeMap::new(), live: 0 });
+            if latest(&names) == Some(number) {
+                let handle = handle?;
+                names
+                    .iter()
+                    .filter(|name| is_before(name, number))
+                    .for_each(|name| _ = fs::remove_file(dir.join(name)));
+                return Ok(Self { number, handle, seen: 0, sealed: false, records: BTreeMap::new(), live: 0 });
             }
         }
+        Err(restless())
     }
 
     /// The bytes of a key's ledger.
@@ -97,7 +100,7 @@ impl Journal {
     pub fn propose(&mut self, records: &[Record<'_>]) -> io::Result<Vec<bool>> {
         let seen = self.seen;
         let length = self.append(&Entry::Changes { seen, records: records.to_vec() })?;
-        let end = self.file.stream_position()?;
+        let end = self.handle.file.stream_position()?;
         if end > seen + length {
             // The first zero of this entry ends the one before it, if that was cut short.
             self.read_to(end - length + 1)?;
@@ -110,7 +113,7 @@ impl Journal {
     fn append(&mut self, entry: &Entry<'_>) -> io::Result<u64> {
         let bytes = entry.encode();
         // A second write for the rest would be another append.
-        if self.file.write(&bytes)? < bytes.len() {
+        if self.handle.file.write(&bytes)? < bytes.len() {
             return Err(ErrorKind::StorageFull.into());
         }
         Ok(bytes.len() as u64)
@@ -119,7 +122,7 @@ impl Journal {
     /// Takes in the entries that end by the offset `end`.
     fn read_to(&mut self, end: u64) -> io::Result<()> {
         let mut bytes = vec![0; (end - self.seen) as usize];
-        self.file.read_exact_at(&mut bytes, self.seen)?;
+        self.handle.file.read_exact_at(&mut bytes, self.seen)?;
         for piece in bytes.split_inclusive_mut(|byte| *byte == 0) {
             let length = piece.len() as u64;
             let [inside @ .., 0] = piece else { break };
@@ -153,39 +156,41 @@ impl Journal {
     }
 }
 
-/// Makes the file with this number, whole or not at all, unless it is there.
-fn begin(dir: &Path, number: u64, records: Vec<Record<'_>>) -> io::Result<()> {
-    let (path, draft) = (dir.join(number.to_string()), dir.join(format!("{number}.{}", Uuid::new_v4().simple())));
+/// Makes the first file, or the one after a sealed one, whole or not at all, unless it is there.
+fn begin(dir: &Path, sealed: Option<&Journal>) -> io::Result<()> {
+    let number = sealed.map_or(1, |sealed| sealed.number + 1);
+    let (path, draft) = (dir.join(number.to_string()), format!("{number}.{}", Uuid::new_v4().simple()));
     if path.exists() {
         return Ok(());
     }
+    let records: Vec<_> = sealed.iter().flat_map(|sealed| sealed.from("")).collect();
     // Nothing else outlives a power cut, which ends every holder.
     let durable = records.iter().any(|(_, ledger)| Ledger::decode(ledger).is_ok_and(|ledger| ledger.has_min_hold()));
-    fs::create_dir_all(dir)?;
-    let mut file = File::create_new(&draft)?;
-    let made = file
-        .write_all(&Entry::Changes { seen: 0, records }.encode())
-        .and_then(|()| if durable { file.sync_data() } else { Ok(()) })
-        .and_then(|()| fs::hard_link(&draft, path));
-    _ = fs::remove_file(draft);
+    let made = handle::create(dir, &draft).and_then(|mut file| {
+        file.write_all(&Entry::Changes { seen: 0, records }.encode())?;
+        if durable {
+            file.sync_data()?;
+        }
+        // The directory may have been replaced, and its records are not these. From here on the draft would go too.
+        match sealed {
+            Some(sealed) if sealed.handle.length_in_place()?.is_none() => Ok(()),
+            _ => fs::hard_link(dir.join(&draft), path),
+        }
+    });
+    _ = fs::remove_file(dir.join(draft));
     match made {
         // Another client was first, and may have removed this draft.
-        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => Ok(()),
+        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) && dir.is_dir() => Ok(()),
         made => made,
     }
 }
 
-/// Removes the files before the one with this number, and the drafts up to it.
-fn remove_before(dir: &Path, number: u64) -> io::Result<()> {
-    let outdated = |name: &str| -> Option<PathBuf> {
-        let outdated = match name.split_once('.') {
-            Some((draft, _)) => draft.parse::<u64>().ok()? <= number,
-            None => name.parse::<u64>().ok()? < number,
-        };
-        outdated.then(|| dir.join(name))
-    };
-    names(dir, outdated)?.into_iter().for_each(|path| _ = fs::remove_file(path));
-    Ok(())
+/// Whether this names a file before the one with this number, or a draft up to it.
+fn is_before(name: &str, number: u64) -> bool {
+    match name.split_once('.') {
+        Some((draft, _)) => draft.parse().is_ok_and(|draft: u64| draft <= number),
+        None => name.parse().is_ok_and(|file: u64| file < number),
+    }
 }
 
 #[cfg(test)]

@@ -32,18 +32,22 @@ impl Layout {
         self.root.join("tokens")
     }
 
+    pub fn client_folder(&self) -> PathBuf {
+        self.root.join("clients")
+    }
+
     /// The file that a client keeps locked for as long as it lives.
     pub fn client(&self, client: Uuid) -> PathBuf {
-        self.root.join(format!("clients/{}", client.simple()))
+        self.client_folder().join(client.simple().to_string())
     }
 
     pub fn clients(&self) -> io::Result<Vec<Uuid>> {
-        names(&self.root.join("clients"), |name| name.parse().ok())
+        names(&self.client_folder(), |name| name.parse().ok())
     }
 
     /// The socket that wakes a client. Its name is short, since a socket's path has about 100 bytes.
     pub fn bell(&self, client: Uuid) -> PathBuf {
-        self.root.join(format!("clients/.{:016x}", client.as_u64_pair().1))
+        self.client_folder().join(format!(".{:016x}", client.as_u64_pair().1))
     }
 
     pub fn error(&self, cause: io::Error) -> StoreError {

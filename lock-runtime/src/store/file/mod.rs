@@ -7,6 +7,7 @@ mod bell;
 mod counter;
 mod directory;
 mod entry;
+mod handle;
 mod journal;
 mod layout;
 mod link;

@@ -3,41 +3,45 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
-    os::unix::fs::MetadataExt,
 };
 
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-use super::{counter::Counter, layout::Layout};
+use super::{
+    counter::Counter,
+    handle::{self, Handle},
+    layout::Layout,
+};
 use crate::store::ledger::{Ledger, Micros};
 
 /// What a client needs before it makes a claim.
 pub(super) struct Presence {
     pub counter: Counter,
-    alive: File,
+    alive: Handle,
     /// systemd-tmpfiles leaves a locked directory alone.
     _root: File,
 }
 
 impl Presence {
     pub fn establish(layout: &Layout, client: Uuid) -> io::Result<Self> {
-        let path = layout.client(client);
-        path.parent().map(fs::create_dir_all).transpose()?;
+        // Under its real name the file must never be seen unlocked.
+        let (folder, draft) = (layout.client_folder(), format!("{}.new", Uuid::new_v4().simple()));
+        let alive = handle::create(&folder, &draft)?;
+        alive.try_lock()?;
+        fs::rename(folder.join(draft), layout.client(client))?;
         let root = File::open(layout.root())?;
         _ = root.try_lock_shared();
-        let counter = Counter::open(layout.tokens())?;
-        // Under its real name the file must never be seen unlocked.
-        let draft = path.with_extension("new");
-        let alive = File::create(&draft)?;
-        alive.try_lock()?;
-        fs::rename(draft, path)?;
-        Ok(Self { counter, alive, _root: root })
+        Ok(Self {
+            counter: Counter::open(layout.tokens())?,
+            alive: Handle::new(alive, layout.client(client))?,
+            _root: root,
+        })
     }
 
-    /// Whether others can still see that we live. They cannot if the directory was deleted.
+    /// Whether others can still see that we live. They cannot if the directory was deleted or moved.
     pub fn stands(&self) -> bool {
-        self.alive.metadata().is_ok_and(|file| file.nlink() > 0)
+        matches!(self.alive.length_in_place(), Ok(Some(_)))
     }
 }
 

@@ -47,7 +47,7 @@ fn entry_that_is_cut_short_anywhere_is_read_alike_by_all() {
         let dir = TempDir::new().unwrap();
         let mut killed = reader(&dir);
         let bytes = Entry::Changes { seen: killed.seen, records: vec![("k", b"torn")] }.encode();
-        killed.file.write_all(&bytes[..cut]).unwrap();
+        killed.handle.file.write_all(&bytes[..cut]).unwrap();
         let mut next = reader(&dir);
         // All that is missing is the last zero, which the next entry brings.
         let whole = cut == length - 1;
@@ -83,16 +83,27 @@ fn file_that_a_stopped_client_brings_back_is_not_used() {
     let dir = TempDir::new().unwrap();
     outgrow(&dir);
     outgrow(&dir);
-    begin(dir.path(), 2, vec![("stale", b"ledger")]).unwrap();
+    fs::write(dir.path().join("2"), Entry::Changes { seen: 0, records: vec![("stale", b"ledger")] }.encode()).unwrap();
     assert_eq!(reader(&dir).from("").count(), 0);
     assert_eq!(files(&dir), ["3"]);
+}
+
+#[test]
+fn client_that_was_stopped_at_a_seal_leaves_a_new_directory_alone() {
+    let dir = TempDir::new().unwrap();
+    put(&dir, "old", b"ledger");
+    let stopped = reader(&dir);
+    fs::remove_dir_all(dir.path()).unwrap();
+    put(&dir, "new", b"ledger");
+    begin(dir.path(), Some(&stopped)).unwrap();
+    assert_eq!(reader(&dir).from("").collect::<Vec<_>>(), [("new", &b"ledger"[..])]);
 }
 
 #[test]
 fn entry_of_a_later_release_is_an_error_and_not_a_free_key() {
     let dir = TempDir::new().unwrap();
     let body = [&[2][..], &crc32fast::hash(&[2]).to_le_bytes()].concat();
-    reader(&dir).file.write_all(&[&[0], &*cobs::encode_vec(&body), &[0]].concat()).unwrap();
+    reader(&dir).handle.file.write_all(&[&[0], &*cobs::encode_vec(&body), &[0]].concat()).unwrap();
     let error = Journal::catch_up(&mut None, dir.path()).err().unwrap();
     assert!(error.to_string().contains("format 2"), "{error}");
 }
