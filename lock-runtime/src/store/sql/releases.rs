@@ -14,7 +14,9 @@ pub(super) struct Releases(Vec<Weak<[Request]>>);
 impl Releases {
     /// Notes the releases among `requests`, which are in the order of their keys, until the result is dropped.
     pub fn note<'a>(&mut self, requests: impl Iterator<Item = &'a Request>) -> Arc<[Request]> {
-        let releases = requests.filter(|request| matches!(request.action, Action::Release { .. })).cloned().collect();
+        // One that keeps its key makes no room, and each repeat would keep the key for longer.
+        let frees = |request: &&Request| matches!(request.action, Action::Release { .. }) && request.keep.is_zero();
+        let releases = requests.filter(frees).cloned().collect();
         self.0.retain(|batch| batch.strong_count() > 0);
         self.0.push(Arc::downgrade(&releases));
         releases
@@ -27,5 +29,32 @@ impl Releases {
             found.extend(from.iter().take_while(|release| *release.key == *key).cloned());
         }
         found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::store::{ClaimId, Mode, Origin};
+
+    #[test]
+    fn only_a_release_that_frees_its_key_is_carried_out_again() {
+        let release = |key: &str, keep| Request {
+            action: Action::Release { in_doubt: false, repeat: false },
+            key: key.into(),
+            claim: ClaimId { client: uuid::Uuid::nil(), serial: 1 },
+            mode: Mode::Write,
+            lease: Duration::from_secs(1),
+            keep: Duration::from_secs(keep),
+            fair: false,
+            origin: Origin::Function("f"),
+        };
+        let mut releases = Releases::default();
+        let noted = releases.note([release("freed", 0), release("kept", 5)].iter());
+        assert_eq!(["freed", "kept"].map(|key| releases.of(key).len()), [1, 0]);
+        drop(noted);
+        assert!(releases.of("freed").is_empty());
     }
 }

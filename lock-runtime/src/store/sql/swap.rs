@@ -13,7 +13,7 @@ use super::{
 };
 use crate::store::{
     ClaimId, StoreError, TOKENS_PER_GRANT,
-    ledger::{Ledger, Micros, after},
+    ledger::{Ledger, Micros, REFUSAL, after},
     no_answer,
 };
 
@@ -111,9 +111,10 @@ pub(super) async fn run(
             break;
         }
 
-        // A runtime that was blocked must not go on to take keys for calls that have long given up.
-        if started.elapsed() > server.request_timeout {
-            return Err(no_answer(server.request_timeout));
+        // A runtime that was blocked must not go on to take keys for calls that have given up, and whose refusals lapse.
+        let limit = server.request_timeout.min(REFUSAL / 2);
+        if started.elapsed() > limit {
+            return Err(no_answer(limit));
         }
         let mut swap = Swap { mask, base, window: now.earliest..after(now.latest, LATENESS), ..Swap::default() };
         open.iter().for_each(|(index, draft)| add(&mut swap, &jobs[*index].name, draft.as_ref()));
