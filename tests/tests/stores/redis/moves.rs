@@ -169,3 +169,23 @@ async fn slot_whose_old_owner_has_died_is_granted_after_a_lease() {
     manager.lock(&key).run(async {}).await.unwrap();
     assert!(start.elapsed() >= LEASE);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn slot_that_has_waited_out_its_old_owner_does_not_wait_again_for_another_move() {
+    let mut servers = Cluster::start(false, PATIENCE * 4, &Setup::default());
+    let (url, (key, slot), (_, other)) = (servers.url(), key_on(&servers, 0), key_on(&servers, 1));
+    let manager = connect(&url).await;
+    for (slot, from, to) in [(slot, 0, 1), (other, 1, 2)] {
+        servers.move_slot(slot, from, to);
+        until_agreed(&servers, slot, to).await;
+    }
+    servers.nodes[0].kill();
+    servers.nodes[2].kill();
+    manager.lock(&key).run(async {}).await.unwrap();
+    let five_more = async {
+        for _ in 0..5 {
+            manager.lock(&key).run(async {}).await.unwrap();
+        }
+    };
+    promptly(five_more).await;
+}

@@ -28,7 +28,7 @@ type Move = (Endpoint, Endpoint);
 pub(super) struct Estate {
     /// The last map up to which all is passed on.
     settled: Mutex<Option<Arc<Map>>>,
-    /// When each old owner that has not answered since was first asked.
+    /// When each old owner first failed to answer, since `settled`.
     asked: Mutex<HashMap<Move, Instant>>,
     /// Whether every primary has been asked for its sequence, which stands in for the moves before the first map.
     is_acquainted: AtomicBool,
@@ -62,8 +62,9 @@ impl Estate {
         self.is_acquainted.store(true, Relaxed);
 
         let causes: HashMap<_, _> = failures.into_iter().flatten().collect();
-        self.asked.lock().retain(|pair, _| causes.contains_key(pair));
         if causes.is_empty() {
+            // Not before: each move is looked at again for as long as any is pending, and would wait anew.
+            self.asked.lock().clear();
             *self.settled.lock() = Some(map.clone());
             return None;
         }
