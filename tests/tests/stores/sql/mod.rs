@@ -8,6 +8,7 @@ use std::{
     thread,
 };
 
+use futures_util::FutureExt;
 use lock_runtime::{Builder, ConnectError, store::Credentials};
 use lock_tests::{Certificates, Flow, PATIENCE, Port, Process, Proxy, Scratch, Server, containing};
 use tokio::{runtime, task::spawn_blocking};
@@ -300,7 +301,8 @@ async fn acquire_that_overtakes_its_own_release_is_not_busy<D: Database>() {
         let guard = manager.lock("key").acquire().await.unwrap();
         let (plain, hexadecimal) = (containing("lock:key"), containing("6c6f636b3a6b6579"));
         let release = proxy.hold_next(Flow::Requests, move |bytes| plain(bytes) || hexadecimal(bytes));
-        spawn(guard.release());
+        // The release goes on without its future.
+        _ = guard.release().now_or_never();
         release.sprung().await;
         manager.lock("key").wait(ONCE).run(async {}).await.unwrap();
     }
