@@ -148,13 +148,16 @@ impl Route {
         match answers {
             Ok(answers) => {
                 self.patience.answered(table.now - flight.sent);
-                self.pace.answered(table.now - flight.sent);
+                self.pace.answered(table.now - flight.sent, table.request_timeout());
                 for (request, answer) in flight.batch.iter().zip(answers.drain(..)) {
                     table.answer(request, flight.sent, answer);
                 }
             }
             Err(error) => {
                 let never_left = !flight.link.initialized();
+                if !never_left {
+                    self.pace.failed(flight.batch.len());
+                }
                 flight.batch.iter().for_each(|request| table.no_answer(request, flight.sent, error, never_left));
                 if Arc::ptr_eq(&flight.link, &self.link) {
                     self.link = LazyLink::default();

@@ -3,6 +3,9 @@
 //! No timer fills a batch, so a lone call goes at once. Under load two things count. A batch costs both
 //! sides system calls whatever its size, so small ones are gathered. And one large batch leaves the client
 //! idle while the store works, and then the store while the client does, so large ones are split.
+//!
+//! A batch may also be more than an overloaded store can answer in time, and would then fail for ever. So after
+//! a failure batches are smaller, until answers are quick again.
 
 use std::time::Duration;
 
@@ -10,6 +13,8 @@ use std::time::Duration;
 const FULL: usize = 128;
 /// Below this size a batch is not worth sending beside another, unless the store is far away.
 const WORTHWHILE: usize = 32;
+/// Failures do not make batches smaller than this.
+const SMALLEST: usize = 16;
 /// Each such part of a round trip is a reason to let one more small batch go, and not wait for an answer.
 const FAR: Duration = Duration::from_micros(250);
 /// How often the runtime's other tasks get a turn before a batch goes, for as long as they add to it.
@@ -19,6 +24,8 @@ const YIELDS: u8 = 3;
 pub(crate) struct Pace {
     /// The quickest round trip, which is the distance to the store without any load.
     fastest: Option<Duration>,
+    /// The most requests in a batch, once one has failed.
+    limit: Option<usize>,
     yields: u8,
     /// The backlog at the last yield.
     gathered: usize,
@@ -46,8 +53,19 @@ pub(crate) enum Move {
 }
 
 impl Pace {
-    pub fn answered(&mut self, round_trip: Duration) {
+    pub fn answered(&mut self, round_trip: Duration, request_timeout: Duration) {
         self.fastest = Some(self.fastest.map_or(round_trip, |fastest| fastest.min(round_trip)));
+        // A store that is only far away gains nothing from small batches.
+        if self.fastest.is_some_and(|fastest| round_trip - fastest < request_timeout / 8) {
+            self.limit = self.limit.and_then(|limit| limit.checked_mul(2));
+        }
+    }
+
+    /// A batch of this size has left, and got no answer.
+    pub fn failed(&mut self, size: usize) {
+        if size > SMALLEST {
+            self.limit = Some((size / 2).max(SMALLEST).min(self.limit.unwrap_or(usize::MAX)));
+        }
     }
 
     pub fn next(&mut self, load: Load) -> Move {
@@ -66,7 +84,7 @@ impl Pace {
             return Move::Yield;
         }
         (self.yields, self.gathered) = (0, 0);
-        Move::Send((backlog / room).max(FULL).min(max_batch.max(1)))
+        Move::Send((backlog / room).max(FULL).min(max_batch.max(1)).min(self.limit.unwrap_or(usize::MAX)))
     }
 }
 
@@ -95,6 +113,7 @@ impl Patience {
 mod tests {
     use super::*;
 
+    const TIMEOUT: Duration = Duration::from_secs(1);
     const LONE: Load = Load { backlog: 1, crowded: false, in_flight: 0, max_in_flight: 4, max_batch: 1024 };
 
     #[test]
@@ -112,10 +131,10 @@ mod tests {
     #[test]
     fn a_small_batch_waits_for_a_near_store_and_not_for_a_far_one() {
         let mut pace = Pace::default();
-        pace.answered(Duration::from_millis(1));
+        pace.answered(Duration::from_millis(1), TIMEOUT);
         assert_eq!(pace.next(Load { in_flight: 3, ..LONE }), Move::Send(FULL));
         assert_eq!(pace.next(Load { in_flight: 4, ..LONE }), Move::Wait(usize::MAX));
-        pace.answered(Duration::from_micros(50));
+        pace.answered(Duration::from_micros(50), TIMEOUT);
         assert_eq!(pace.next(Load { in_flight: 1, ..LONE }), Move::Wait(WORTHWHILE));
     }
 
@@ -124,12 +143,28 @@ mod tests {
         let mut patience = Patience::default();
         let limits = [(); 5].map(|()| {
             let limit = patience.limit().as_millis();
-            patience.stalled(Duration::from_secs(1));
+            patience.stalled(TIMEOUT);
             limit
         });
         assert_eq!(limits, [100, 200, 400, 500, 500]);
         patience.answered(Duration::from_millis(30));
         assert_eq!(patience.limit(), Duration::from_millis(120));
+    }
+
+    #[test]
+    fn batches_halve_with_each_failure_and_double_with_each_quick_answer() {
+        let (mut pace, load) = (Pace::default(), Load { backlog: 5000, ..LONE });
+        pace.answered(Duration::ZERO, TIMEOUT);
+        pace.failed(1);
+        assert_eq!(pace.next(load), Move::Send(1024));
+        for (failed, next) in [(1024, 512), (100, 50), (1024, 50), (20, SMALLEST)] {
+            pace.failed(failed);
+            assert_eq!(pace.next(load), Move::Send(next));
+        }
+        for (round_trip, next) in [(TIMEOUT / 8, SMALLEST), (TIMEOUT / 9, 2 * SMALLEST)] {
+            pace.answered(round_trip, TIMEOUT);
+            assert_eq!(pace.next(load), Move::Send(next));
+        }
     }
 
     #[test]

@@ -164,7 +164,7 @@ impl Table {
         self.last_id
     }
 
-    fn request_timeout(&self) -> Duration {
+    pub fn request_timeout(&self) -> Duration {
         self.remote.as_ref().map_or(Duration::ZERO, |remote| remote.request_timeout)
     }
 }

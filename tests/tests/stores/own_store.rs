@@ -23,11 +23,16 @@ struct State {
     log: Vec<Action>,
     /// Spoils the next batch's answers.
     fault: Option<Fault>,
-    /// How long each batch takes.
+    /// How long each batch takes, and each of its requests besides.
     delay: Duration,
+    delay_each: Duration,
 }
 
 impl State {
+    fn delay_for(&self, batch: &[Request]) -> Duration {
+        self.delay + self.delay_each * batch.len() as u32
+    }
+
     fn answer(&mut self, request: &Request) -> Answer {
         self.log.push(request.action);
         let (key, valid_for) = (request.key.clone(), Some(request.lease));
@@ -82,7 +87,7 @@ impl Store for Map {
 #[async_trait]
 impl Link for Map {
     async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
-        let delay = self.0.lock().delay;
+        let delay = self.0.lock().delay_for(batch);
         sleep(delay).await;
         let mut state = self.0.lock();
         let mut answers = batch.iter().map(|request| state.answer(request)).collect();
@@ -216,4 +221,12 @@ async fn batch_that_is_never_answered_is_given_up_for_another() {
     sleep(ms(300)).await;
     map.0.lock().delay = Duration::ZERO;
     promptly(call).await.unwrap().unwrap();
+}
+
+#[tokio::test]
+async fn store_that_cannot_answer_a_full_batch_in_time_gets_smaller_ones() {
+    let map = Map::default();
+    map.0.lock().delay_each = ms(5);
+    let manager = Builder::from_store(map).wait(PROMPTLY * 3).lease(LONG_LEASE).connect_lazy().unwrap();
+    assert!(join_all((0..300).map(|key| manager.lock(key).acquire())).await.iter().all(Result::is_ok));
 }
