@@ -34,7 +34,7 @@ mod one_down {
     fn two_of_three() -> Fixture {
         let (servers, closed) = (start(2), Port::reserve());
         let fixture = Fixture::new(format!("{},{}{TRUSTING}", url(&servers), closed.address()));
-        fixture.short_lease(LEASE).without_fair().address(servers[0].address()).keep((servers, closed))
+        fixture.without_fair().address(servers[0].address()).keep((servers, closed))
     }
 }
 
@@ -286,6 +286,14 @@ async fn newcomer_tells_an_empty_restart_from_the_other_servers() {
     assert!(newcomer.lock("k").wait(ms(2000)).run(never_runs()).await.is_err());
     assert_enters(newcomer.lock("other")).await;
     holder.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn force_release_counts_readers_that_have_different_majorities() {
+    let servers = start(3);
+    let (a, b) = join!(Client::reaching(&servers, &[0, 1]), Client::reaching(&servers, &[1, 2]));
+    let _readers = join_all([&a, &b].map(|client| Holder::enter(client.locks.lock("k").mode(Mode::Read)))).await;
+    assert_eq!(Client::start(&servers, trusting).await.locks.force_release("k").await.unwrap(), 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]

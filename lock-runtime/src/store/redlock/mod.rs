@@ -184,8 +184,7 @@ impl Store for Redlock {
     }
 
     async fn revoke(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
-        let poll = self.poll(|member| member.store.revoke(key, token)).await?;
-        Ok(poll.agreed(poll.answers().map(|(_, count)| *count)).unwrap_or(0))
+        self.revoke_holders(key, token).await
     }
 
     async fn health(&self) -> Result<Health, StoreError> {

@@ -56,6 +56,17 @@ impl Redlock {
         Ok(Page { locks, cursor })
     }
 
+    pub(super) async fn revoke_holders(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
+        // Holders may have different majorities, and then the servers' own counts fall short.
+        let sequence = |token: i64| token / TOKENS_PER_GRANT;
+        let holders = self.look_at(&[key]).await?.into_iter().flat_map(|lock| lock.holders);
+        let seen =
+            holders.filter(|holder| token.is_none() || holder.token.map(sequence) == token.map(sequence)).count();
+        let poll = self.poll(|member| member.store.revoke(key, token)).await?;
+        let hit = poll.agreed(poll.answers().map(|(_, count)| *count)).unwrap_or(0);
+        Ok(if hit > 0 { hit.max(seen) } else { 0 })
+    }
+
     pub(super) async fn check(&self) -> Result<Health, StoreError> {
         let poll = self.poll(|member| member.store.health()).await?;
         let (mut warnings, mut quiet) = (Vec::new(), Vec::new());
