@@ -23,7 +23,7 @@ const TICKS: Duration = Duration::from_millis(50);
 
 fn start() -> Fixture {
     let dir = Scratch::new();
-    Fixture::new(format!("file://{}", dir.path().display())).keep(dir)
+    Fixture::new(format!("file://{}", dir.path().display())).short_lease(Duration::from_secs(1)).keep(dir)
 }
 
 async fn connect(dir: &Path) -> LockManager {

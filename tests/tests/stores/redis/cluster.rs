@@ -11,7 +11,7 @@ fn start() -> Fixture {
     let user = format!("user locks on >secret {} +cluster|nodes +asking", documented_rules("*case"));
     let servers = Cluster::start(true, PATIENCE, &Setup::with(&user));
     let url = servers.url().replace("://", "://locks:secret@");
-    Fixture::new(url).short_lease(SHORT_LEASE).entries(move |prefix| servers.count_keys(prefix))
+    Fixture::new(url).entries(move |prefix| servers.count_keys(prefix))
 }
 
 /// A key whose lock is on `node`, and its slot.

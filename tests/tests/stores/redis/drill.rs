@@ -13,9 +13,6 @@ pub const RESTART_LEASE: Duration = Duration::from_secs(10);
 /// The same for a failover.
 pub const FAILOVER_LEASE: Duration = Duration::from_secs(20);
 
-/// For the conformance suite, where each link has handshakes or several connections to make.
-pub const SHORT_LEASE: Duration = Duration::from_secs(3);
-
 pub fn builder(url: &str) -> Builder {
     LockManager::builder(url).lease(LEASE).wait(PATIENCE * 2).request_timeout(PATIENCE)
 }

@@ -17,7 +17,7 @@ user locks on >pw {}",
     );
     let redis = Setup::default().tls(&certificates).start(&lines);
     let url = format!("rediss://locks:pw@localhost:{}?tls_ca={}", redis.public_port(), certificates.ca.display());
-    Fixture::new(url).short_lease(SHORT_LEASE).keep(certificates).entries(move |prefix| redis.count_keys(prefix))
+    Fixture::new(url).keep(certificates).entries(move |prefix| redis.count_keys(prefix))
 }
 
 fn settings(certificates: &Certificates) -> String {

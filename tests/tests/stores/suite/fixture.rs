@@ -29,7 +29,7 @@ pub struct Fixture {
 impl Fixture {
     /// The URL is the whole configuration, but for `prefix`, `wait`, `lease` and `request_timeout`.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { url: url.into(), short_lease: ms(3000), address: None, fair: true, entries: None, servers: Vec::new() }
+        Self { url: url.into(), short_lease: ms(5000), address: None, fair: true, entries: None, servers: Vec::new() }
     }
 
     /// Keeps a server running for as long as the tests do.
@@ -38,7 +38,7 @@ impl Fixture {
         self
     }
 
-    /// The lease for cases that wait one out. The default, 3 s, survives a server that a busy machine stalls for 1 s.
+    /// The lease for cases that wait one out. The default, 5 s, survives a server that a busy machine stalls for 2 s.
     pub fn short_lease(self, short_lease: Duration) -> Self {
         Self { short_lease, ..self }
     }

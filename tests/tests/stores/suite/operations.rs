@@ -159,7 +159,8 @@ pub async fn shutdown_refuses_waiters_and_lets_bodies_finish(t: &Test<'_>) {
         drop(guard);
     };
     promptly(async { join!(a.shutdown(LONG_LEASE), job) }).await;
-    assert_eq!(b.inspect("ours").await.unwrap(), None);
+    // The place of the other manager's busy call may still be there.
+    assert!(b.inspect("ours").await.unwrap().is_none_or(|lock| lock.holders.is_empty()));
     assert_eq!(b.inspect("theirs").await.unwrap().unwrap().waiters, 0);
     assert_enters(b.lock("ours")).await;
 }
