@@ -33,6 +33,8 @@ pub enum Event {
     Lost { error: String },
     /// A call ended in an error that no fault explains.
     Surprise { error: String },
+    /// A call that the store failed. It explains a lack of progress.
+    Unavailable { error: String },
     /// A fault has been healed.
     Fault(Injected),
 }

@@ -203,7 +203,14 @@ pub fn run<S>(name: &'static str, deployment: Deployment<S>, plan: &Plan) -> Rep
 
     let exits: Vec<_> = scene.crew.iter_mut().map(Member::stop).filter(|status| !status.success()).collect();
     let mut verdict = check(scene.reader.events());
-    stuck.iter().for_each(|what| verdict.report(Rule::Progress, format!("{what} made no progress after {last:?}")));
+    let failure = scene.reader.events().iter().rev().find_map(|event| match event {
+        Event::Unavailable { error } => Some(format!("; the last failure: {error}")),
+        _ => None,
+    });
+    let failure = failure.unwrap_or_default();
+    for what in stuck {
+        verdict.report(Rule::Progress, format!("{what} made no progress after {last:?}{failure}"));
+    }
     exits.iter().for_each(|status| verdict.report(Rule::Surprise, format!("a worker ended with {status}")));
     if verdict.violations.is_empty() {
         // Some stores leave the remains of a dead client to the next one that runs.

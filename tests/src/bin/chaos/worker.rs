@@ -107,7 +107,8 @@ impl Worker {
             match error {
                 LockError::ShuttingDown { .. } => return,
                 LockError::Unsupported { .. } if call.fair => return,
-                LockError::Busy { .. } | LockError::Unavailable { .. } => {}
+                LockError::Busy { .. } => {}
+                LockError::Unavailable { .. } => log.log(&Event::Unavailable { error: error.to_string() }),
                 LockError::Lost { .. } if call.max_hold.is_some() => {}
                 LockError::Lost { .. } => log.log(&Event::Lost { error: error.to_string() }),
                 _ => log.log(&Event::Surprise { error: error.to_string() }),
