@@ -55,7 +55,9 @@ impl Redis {
 
     /// A new blocking connection, not logged in.
     pub fn connection(&self) -> Connection {
-        let connection = Client::open(self.url()).and_then(|client| client.get_connection()).expect("Redis is down");
+        let connect = || Client::open(self.url()).and_then(|client| client.get_connection());
+        // A Sentinel may close it during the greeting.
+        let connection = connect().or_else(|_| connect()).expect("Redis is down");
         connection.set_read_timeout(Some(PATIENCE)).expect("cannot set a timeout");
         connection
     }

@@ -23,6 +23,9 @@ struct State {
     log: Vec<Action>,
     /// Spoils the next batch's answers.
     fault: Option<Fault>,
+    on_callers_runtime: bool,
+    /// Whether batches are carried out and then reported as failed.
+    loses_replies: bool,
     /// How long each batch takes, and each of its requests besides.
     delay: Duration,
     delay_each: Duration,
@@ -60,7 +63,9 @@ impl State {
 #[async_trait]
 impl Store for Map {
     fn profile(&self) -> Profile {
-        Profile::new(format!("map at {:p}", self.0))
+        let mut profile = Profile::new(format!("map at {:p}", self.0));
+        profile.on_callers_runtime = self.0.lock().on_callers_runtime;
+        profile
     }
 
     async fn open(self: Arc<Self>) -> Result<Box<dyn Link>, StoreError> {
@@ -94,7 +99,7 @@ impl Link for Map {
         if let Some(fault) = state.fault.take() {
             fault(&mut answers);
         }
-        Ok(answers)
+        if state.loses_replies { Err(StoreError::unavailable("the reply was lost")) } else { Ok(answers) }
     }
 }
 
@@ -229,4 +234,25 @@ async fn store_that_cannot_answer_a_full_batch_in_time_gets_smaller_ones() {
     map.0.lock().delay_each = ms(5);
     let manager = Builder::from_store(map).wait(PROMPTLY * 3).lease(LONG_LEASE).connect_lazy().unwrap();
     assert!(join_all((0..300).map(|key| manager.lock(key).acquire())).await.iter().all(Result::is_ok));
+}
+
+#[tokio::test]
+async fn call_that_never_hears_of_its_grant_releases_it() {
+    let map = Map::default();
+    map.0.lock().loses_replies = true;
+    assert_matches!(map.manager().lock("k").wait(ONCE).run(never_runs()).await, Err(LockError::Unavailable { .. }));
+    eventually("the key is free", async || map.0.lock().grants.is_empty()).await;
+}
+
+#[test]
+fn link_of_a_runtime_ends_with_that_runtime() {
+    let map = Map::default();
+    map.0.lock().on_callers_runtime = true;
+    let manager = map.manager();
+    for _ in 0..10 {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(manager.lock("k").run(async {})).unwrap();
+    }
+    // This map, the store, and the keeper's link if it had to step in.
+    assert!(Arc::strong_count(&map.0) <= 3, "{} copies are left", Arc::strong_count(&map.0));
 }

@@ -123,9 +123,12 @@ async fn restart_that_is_older_than_the_leases_costs_nothing() {
     let mut redis = Redis::start();
     builder(&redis.url()).lease(ms(500)).connect().await.unwrap().shutdown(ONCE).await;
     redis.query::<()>(&["SAVE"]);
+    // A server tells its age in whole seconds, and the data must be seen to be older.
+    sleep(ms(1100)).await;
     redis.restart();
     eventually("the server has run for a while", async || redis.info("uptime_in_seconds") >= Some(3)).await;
-    assert!(builder(&redis.url()).lease(ms(500)).connect_lazy().unwrap().health().await.is_ready());
+    let health = builder(&redis.url()).lease(ms(500)).connect_lazy().unwrap().health().await;
+    assert!(health.is_ready(), "{health:?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
