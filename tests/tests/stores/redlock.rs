@@ -297,6 +297,18 @@ async fn force_release_counts_readers_that_have_different_majorities() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn revocation_that_reaches_one_server_late_spares_the_next_holder() {
+    let servers = start(3);
+    let (client, operator) = join!(Client::start(&servers, trusting), Client::start(&servers, trusting));
+    let first = Holder::enter(client.locks.lock("k")).await;
+    operator.links[2].delay(Flow::Requests, ms(700));
+    let (revoked, next) = join!(operator.locks.force_release("k"), Holder::enter(client.locks.lock("k")));
+    assert_eq!((revoked.unwrap(), first.loss().await), (1, LossReason::Revoked));
+    sleep(ms(1000)).await;
+    next.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn list_has_each_lock_once_whichever_majority_has_it() {
     let mut servers = start(3);
     let (mut guards, mut keys) = (Vec::new(), Vec::new());

@@ -31,7 +31,7 @@ mod view;
 mod watch;
 mod wire;
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use async_trait::async_trait;
 use lock_core::StoreError;
@@ -114,6 +114,13 @@ impl RedisStore {
         Self { servers, shared: Arc::new(Shared::new(deployment, options)), own: Mutex::default() }
     }
 
+    /// Revokes the holders whose grants have any of these tokens.
+    pub async fn revoke_among(&self, key: &str, tokens: RangeInclusive<i64>) -> Result<usize, StoreError> {
+        // Once only: a second try might revoke the next holder.
+        let route = self.on_own_route(health::reachable).await?;
+        operator::revoke(route, &self.shared, key, tokens).await
+    }
+
     async fn route(&self) -> Result<Box<dyn Route>, StoreError> {
         Ok(match &self.servers {
             Servers::Single(endpoint) => {
@@ -192,9 +199,7 @@ impl Store for RedisStore {
     }
 
     async fn revoke(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
-        // Once only: a second try might revoke the next holder.
-        let route = self.on_own_route(health::reachable).await?;
-        operator::revoke(route, &self.shared, key, token).await
+        self.revoke_among(key, token.map_or(0..=i64::MAX, |token| token..=token)).await
     }
 
     async fn health(&self) -> Result<Health, StoreError> {

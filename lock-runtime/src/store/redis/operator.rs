@@ -1,6 +1,6 @@
 //! An operator's requests: inspect and revoke.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use lock_core::StoreError;
 use redis::{Cmd, FromRedisValue, Value};
@@ -62,11 +62,11 @@ pub(super) async fn revoke(
     route: Arc<dyn Route>,
     shared: &Shared,
     key: &str,
-    token: Option<i64>,
+    tokens: RangeInclusive<i64>,
 ) -> Result<usize, StoreError> {
     let arguments = |primary: &Primary, call: &mut Cmd| {
         write_start(shared, &[key], primary, call);
-        call.arg(token.map(|token| token.div_euclid(TOKENS_PER_GRANT)));
+        call.arg(&[tokens.start(), tokens.end()].map(|token| token.div_euclid(TOKENS_PER_GRANT)));
     };
     usize::from_redis_value(route.eval(key, &REVOKE, &arguments).await?).map_err(StoreError::unavailable)
 }

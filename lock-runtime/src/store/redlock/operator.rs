@@ -57,14 +57,14 @@ impl Redlock {
     }
 
     pub(super) async fn revoke_holders(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
-        // Holders may have different majorities, and then the servers' own counts fall short.
-        let sequence = |token: i64| token / TOKENS_PER_GRANT;
         let holders = self.look_at(&[key]).await?.into_iter().flat_map(|lock| lock.holders);
-        let seen =
-            holders.filter(|holder| token.is_none() || holder.token.map(sequence) == token.map(sequence)).count();
-        let poll = self.poll(|member| member.store.revoke(key, token)).await?;
-        let hit = poll.agreed(poll.answers().map(|(_, count)| *count)).unwrap_or(0);
-        Ok(if hit > 0 { hit.max(seen) } else { 0 })
+        let is_wanted = |found: &i64| token.is_none_or(|token| token / TOKENS_PER_GRANT == found / TOKENS_PER_GRANT);
+        let tokens: Vec<_> = holders.filter_map(|holder| holder.token).filter(is_wanted).collect();
+        // Only those that were seen: on a server that hears late, the next holder may be there already.
+        let Some((&low, &high)) = tokens.iter().min().zip(tokens.iter().max()) else { return Ok(0) };
+        let poll = self.poll(|member| member.store.revoke_among(key, low..=high)).await?;
+        // Holders may have different majorities, or let go at the first word, so the servers' own counts fall short.
+        Ok(if poll.answers().any(|(_, count)| *count > 0) { tokens.len() } else { 0 })
     }
 
     pub(super) async fn check(&self) -> Result<Health, StoreError> {

@@ -1,17 +1,17 @@
--- Revokes the holders of KEYS[1], or only those whose sequence is ARGV[3], and returns how many.
+-- Revokes the holders of KEYS[1] whose sequences are from ARGV[3] to ARGV[4], and returns how many.
 
 local fields = try('HGETALL', KEYS[1])
 if fields.err and not fields.err:find('WRONGTYPE', 1, true) then
   return fields
 end
-local lock, wanted, revoked, clients = load(KEYS[1], fields), tonumber(ARGV[3]), 0, {}
+local lock, low, high, revoked, clients = load(KEYS[1], fields), tonumber(ARGV[3]), tonumber(ARGV[4]), 0, {}
 if not lock or not lock[1] then
   return 0
 end
 
 for _, claim in ipairs(lock) do
   clients[claim.field:sub(1, 32)] = true
-  if claim.state ~= ENDED and claim.state ~= WAITING and (wanted or claim.sequence) == claim.sequence then
+  if claim.state ~= ENDED and claim.state ~= WAITING and low <= claim.sequence and claim.sequence <= high then
     revoked = revoked + 1
     claim.terms, claim.since = claim.value:sub(SHORTEST - 1), since_of(claim)
     if claim.state == HELD then
