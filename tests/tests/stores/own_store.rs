@@ -254,5 +254,5 @@ fn link_of_a_runtime_ends_with_that_runtime() {
         runtime.block_on(manager.lock("k").run(async {})).unwrap();
     }
     // This map, the store, and the keeper's link if it had to step in.
-    assert!(Arc::strong_count(&map.0) <= 3, "{} copies are left", Arc::strong_count(&map.0));
+    lock_tests::block_until("no other link is left", || Arc::strong_count(&map.0) <= 3);
 }

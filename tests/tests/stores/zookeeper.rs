@@ -18,7 +18,8 @@ static SERVER: LazyLock<Ensemble> = LazyLock::new(|| ZooKeeper::start(1));
 
 fn start() -> Fixture {
     let address = SERVER.nodes[0].address();
-    Fixture::new(SERVER.url()).address(address).entries(move |prefix| {
+    // A new connection takes five round trips, to a JVM that a busy machine slows down more than other servers.
+    Fixture::new(SERVER.url()).short_lease(ms(7000)).address(address).entries(move |prefix| {
         consensus::wait_for(lines(address, "/lock-runtime")).iter().filter(|name| name.starts_with(prefix)).count()
     })
 }

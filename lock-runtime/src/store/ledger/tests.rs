@@ -260,3 +260,13 @@ fn stake_is_the_end_of_a_clients_own_live_claims() {
     key.send(1, Write, RELEASE);
     assert_eq!(key.ledger.stake(CLIENT), Some(after(0, PLACE + PLACE_SLACK)));
 }
+
+#[test]
+fn change_wakes_only_those_that_it_lets_in() {
+    let mut key = Key::default();
+    (1..=4).for_each(|serial| _ = key.acquire(serial, Permits(2)));
+    key.send(1, Permits(2), RELEASE);
+    let before: Vec<_> = key.ledger.next().collect();
+    key.send(2, Permits(2), RELEASE);
+    assert_eq!(key.ledger.newly_next(&before).map(|claim| claim.serial).collect::<Vec<_>>(), [4]);
+}
