@@ -18,7 +18,7 @@ use smallvec::SmallVec;
 use uuid::Uuid;
 
 pub(crate) use self::record::Ledger;
-use self::record::{Caller, Holder, Place, Refusal};
+use self::record::{Caller, Holder, Place, Refusal, Revoked};
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 pub(crate) use self::record::{StoredClaim, StoredMode};
 use super::{Action, Answer, ClaimId, Client, Grant, HolderInfo, LockInfo, PLACE, Request};
@@ -119,13 +119,14 @@ impl Ledger {
             (Action::Acquire { .. }, None) => self.acquire(request, context, draw).unwrap_or_else(Answer::Failed),
             (Action::Renew { .. }, None) => Answer::Gone,
             (_, Some(at)) if self.holders[at].ended => Answer::Gone,
-            (_, Some(at)) if self.holders[at].revoked => Answer::Revoked,
+            (action, Some(at)) if self.holders[at].is_revoked_for(action) => Answer::Revoked,
             (Action::Acquire { .. }, Some(at)) => {
                 let holder = self.extend(at, request, context);
                 Answer::Granted(Grant::new(holder.sequence, holder.permit, valid_for))
             }
             (Action::Renew { token, held_for, .. }, Some(at)) => {
                 let holder = self.extend(at, request, context);
+                holder.revoked = Revoked::No;
                 if token > holder.token() && holder.tokens().contains(&token) {
                     holder.hand_overs = token - holder.tokens().start;
                     holder.since = context.now.saturating_sub(after(0, held_for));
@@ -194,7 +195,7 @@ impl Ledger {
     fn release(&mut self, request: &Request, held: Option<usize>, in_doubt: bool, now: Micros) -> Answer {
         let claim = request.claim;
         match held {
-            Some(at) if request.keep.is_zero() || self.holders[at].revoked => drop(self.holders.remove(at)),
+            Some(at) if request.keep.is_zero() || self.holders[at].is_revoked() => drop(self.holders.remove(at)),
             Some(at) => {
                 self.holders[at].ended = true;
                 self.holders[at].keep(request.keep, now);
@@ -236,11 +237,12 @@ impl Ledger {
     pub fn revoke(&mut self, token: Option<i64>) -> Vec<ClaimId> {
         let mut revoked = Vec::new();
         self.holders.retain_mut(|holder| {
-            if token.is_none_or(|token| holder.tokens().contains(&token)) {
-                (holder.revoked, holder.kept_until) = (true, 0);
+            if token.is_none_or(|token| token == holder.token()) {
+                let whole = token.is_none() || holder.revoked == Revoked::Grant;
+                (holder.revoked, holder.kept_until) = (if whole { Revoked::Grant } else { Revoked::Token }, 0);
                 revoked.push(holder.claim);
             }
-            !(holder.revoked && holder.ended)
+            !(holder.is_revoked() && holder.ended)
         });
         revoked
     }
@@ -258,7 +260,7 @@ impl Ledger {
                 since: SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(holder.since)),
                 lease_left: (end != Micros::MAX).then(|| Duration::from_micros(end.saturating_sub(now))),
                 token: Some(holder.token()),
-                revoked: holder.revoked,
+                revoked: holder.is_revoked(),
             }
         };
         let (holders, waiters): (Vec<_>, _) = (self.holders.iter().map(describe).collect(), self.line.len());

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Micros, after};
-use crate::store::{ClaimId, Grant};
+use crate::store::{Action, ClaimId, Grant};
 
 const VERSION: u8 = 1;
 
@@ -42,9 +42,18 @@ pub(super) struct Holder {
     pub kept_until: Micros,
     /// Released, lapsed or dead: only `kept_until` keeps it here.
     pub ended: bool,
-    pub revoked: bool,
+    pub revoked: Revoked,
     /// An index into [`Ledger::callers`].
     pub caller: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Revoked {
+    No,
+    /// Whichever call has the grant.
+    Grant,
+    /// Only the call whose token is on record. Its process may have handed the grant on already.
+    Token,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -143,7 +152,7 @@ impl Holder {
             until,
             kept_until: 0,
             ended: false,
-            revoked: false,
+            revoked: Revoked::No,
             caller,
         }
     }
@@ -151,6 +160,18 @@ impl Holder {
     /// When it stops being in the way: [`Micros::MAX`] while it holds without a lease.
     pub fn ends_at(&self) -> Micros {
         if self.ended { self.kept_until } else { self.until.unwrap_or(Micros::MAX).max(self.kept_until) }
+    }
+
+    pub fn is_revoked(&self) -> bool {
+        self.revoked != Revoked::No
+    }
+
+    /// Whether the call that asks for `action` is one that was revoked.
+    pub fn is_revoked_for(&self, action: Action) -> bool {
+        match (self.revoked, action) {
+            (Revoked::Token, Action::Renew { token, .. }) => token <= self.token(),
+            _ => self.is_revoked(),
+        }
     }
 
     pub fn keep(&mut self, keep: Duration, now: Micros) {

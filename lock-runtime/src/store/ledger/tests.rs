@@ -9,9 +9,13 @@ use crate::store::Origin;
 
 const LEASE: Duration = Duration::from_secs(10);
 const ACQUIRE: Action = Action::Acquire { attempt: 1 };
-const RENEW: Action = Action::Renew { token: 0, permit: None, held_for: Duration::ZERO };
+const RENEW: Action = renew(0);
 const RELEASE: Action = Action::Release { in_doubt: false, repeat: false };
 const CLIENT: Uuid = Uuid::from_bytes([7; 16]);
+
+const fn renew(token: i64) -> Action {
+    Action::Renew { token, permit: None, held_for: Duration::ZERO }
+}
 
 /// One key on a virtual clock. Every request goes through the stored form.
 #[derive(Default)]
@@ -145,12 +149,36 @@ fn keep_outlasts_release_and_death_but_not_a_revoke() {
 fn revoked_holder_stays_in_the_way_until_it_lets_go() {
     let mut key = Key { keep: LEASE, ..Key::default() };
     let tokens = key.acquire(1, Write).unwrap().tokens;
-    assert!(key.ledger.revoke(Some(tokens.end)).is_empty());
-    assert_eq!(key.ledger.revoke(Some(tokens.end - 1)).len(), 1);
+    assert_eq!(key.ledger.revoke(Some(tokens.start)).len(), 1);
     assert!(matches!(key.send(1, Write, RENEW), Answer::Revoked));
     assert!(key.acquire(2, Write).is_none());
     key.send(1, Write, RELEASE);
     assert!(key.acquire(2, Write).is_some());
+}
+
+#[test]
+fn revocation_by_token_never_hits_a_later_holder() {
+    let mut key = Key::default();
+    let first = key.acquire(1, Write).unwrap().tokens.start;
+    assert!(key.ledger.revoke(Some(first + 1)).is_empty());
+    assert_eq!(key.ledger.revoke(Some(first)).len(), 1);
+    assert!([ACQUIRE, renew(first)].iter().all(|action| matches!(key.send(1, Write, *action), Answer::Revoked)));
+
+    key.pass(LEASE / 2);
+    assert!(matches!(key.send(1, Write, renew(first + 1)), Answer::Renewed { .. }));
+    assert!(key.ledger.revoke(Some(first)).is_empty());
+    let holder = key.ledger.info("k", key.now).unwrap().holders.remove(0);
+    assert_eq!((holder.token, holder.revoked, holder.lease_left), (Some(first + 1), false, Some(LEASE)));
+}
+
+#[test]
+fn revocation_without_a_token_is_never_lifted() {
+    for revocations in [[None, None], [None, Some(64)], [Some(64), None]] {
+        let mut key = Key::default();
+        key.acquire(1, Write);
+        assert_eq!(revocations.map(|token| key.ledger.revoke(token).len()), [1, 1]);
+        assert!(matches!(key.send(1, Write, renew(65)), Answer::Revoked), "{revocations:?}");
+    }
 }
 
 #[test]
@@ -161,6 +189,11 @@ fn stored_form_is_fixed() {
     let holder = [&[1][..], &[7; 16], &[1, 2, 1, 1, 0, 2, 0, 0, 1, 128, 173, 226, 4, 0, 0, 0, 0]].concat();
     let place = [&[1][..], &[7; 16], &[2, 1, 0, 176, 152, 70]].concat();
     assert_eq!(key.ledger.encode(), [&[1][..], &holder, &place, &[0], &[1, 1, b'h', 9, 1, b'f']].concat());
+    let revoked = [Some(64), None].map(|token| {
+        key.ledger.revoke(token);
+        key.ledger.encode()[holder.len() - 1]
+    });
+    assert_eq!(revoked, [2, 1]);
     assert!(Ledger::decode(&[2, 0]).unwrap_err().to_string().contains("format 2"));
     assert!(Ledger::decode(&[1, 1]).is_err());
 }
@@ -220,7 +253,7 @@ fn renewal_moves_the_token_only_forward_and_within_its_grant() {
     let mut key = Key::default();
     key.acquire(1, Write);
     let shown = [70, 66, 128].map(|token| {
-        key.send(1, Write, Action::Renew { token, permit: None, held_for: Duration::ZERO });
+        key.send(1, Write, renew(token));
         key.ledger.info("k", key.now).unwrap().holders[0].token
     });
     assert_eq!(shown, [Some(70); 3]);
