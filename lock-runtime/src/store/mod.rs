@@ -85,9 +85,12 @@ pub trait Store: Send + Sync + 'static {
     /// A key may be on several pages.
     async fn list(&self, prefix: &str, cursor: Option<String>) -> Result<Page, StoreError>;
 
-    /// Marks the holders of `key` as revoked, or only those whose grant covers `token`, and returns
-    /// how many there were. A revoked grant stays until it is released or lapses, is answered with
-    /// [`Answer::Revoked`], and loses its [`Request::keep`]. One that was only being kept goes at once.
+    /// Marks the holders of `key` as revoked, and returns how many there were. A revoked grant stays until
+    /// it is released or lapses, is answered with [`Answer::Revoked`], and loses its [`Request::keep`]. One
+    /// that was only being kept goes at once.
+    ///
+    /// With `token`, it marks only the grant that has this token on record. Its process may have handed
+    /// that grant on already, so a `Renew` with a later token lifts such a mark.
     async fn revoke(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError>;
 
     /// Whether the store would grant now, and what weakens it. An error means that it is down.

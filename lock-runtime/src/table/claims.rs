@@ -294,7 +294,8 @@ impl Table {
                     State::Offered => (Duration::ZERO, terms.min_hold.get()),
                     _ => (self.now - ticket.since, ticket.keep_until - self.now),
                 };
-                tenure.outdated = false;
+                // The answer, which may be a revocation, is about this holder. So the grant serves no other.
+                (tenure.outdated, tenure.tokens) = (false, 0..0);
                 if held_for >= terms.lease.get() * LONG_HOLD && !std::mem::replace(&mut tenure.reported_long, true) {
                     self.effects.events.push(Event::LongHold(claim.call.clone(), entry.key.clone(), held_for));
                 }

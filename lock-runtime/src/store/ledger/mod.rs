@@ -17,8 +17,8 @@ use lock_core::{Mode::Permits, Occupancy, StoreError};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-pub(crate) use self::record::Ledger;
-use self::record::{Caller, Holder, Place, Refusal, Revoked};
+use self::record::{Caller, Holder, Place, Refusal};
+pub(crate) use self::record::{Ledger, Revoked};
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 pub(crate) use self::record::{StoredClaim, StoredMode};
 use super::{Action, Answer, ClaimId, Client, Grant, HolderInfo, LockInfo, PLACE, Request};
@@ -119,7 +119,7 @@ impl Ledger {
             (Action::Acquire { .. }, None) => self.acquire(request, context, draw).unwrap_or_else(Answer::Failed),
             (Action::Renew { .. }, None) => Answer::Gone,
             (_, Some(at)) if self.holders[at].ended => Answer::Gone,
-            (action, Some(at)) if self.holders[at].is_revoked_for(action) => Answer::Revoked,
+            (action, Some(at)) if self.holders[at].revoked.covers(action, self.holders[at].token()) => Answer::Revoked,
             (Action::Acquire { .. }, Some(at)) => {
                 let holder = self.extend(at, request, context);
                 Answer::Granted(Grant::new(holder.sequence, holder.permit, valid_for))
@@ -238,8 +238,7 @@ impl Ledger {
         let mut revoked = Vec::new();
         self.holders.retain_mut(|holder| {
             if token.is_none_or(|token| token == holder.token()) {
-                let whole = token.is_none() || holder.revoked == Revoked::Grant;
-                (holder.revoked, holder.kept_until) = (if whole { Revoked::Grant } else { Revoked::Token }, 0);
+                (holder.revoked, holder.kept_until) = (holder.revoked.and(token), 0);
                 revoked.push(holder.claim);
             }
             !(holder.is_revoked() && holder.ended)

@@ -48,12 +48,27 @@ pub(super) struct Holder {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Revoked {
+pub(crate) enum Revoked {
     No,
     /// Whichever call has the grant.
     Grant,
     /// Only the call whose token is on record. Its process may have handed the grant on already.
     Token,
+}
+
+impl Revoked {
+    /// What one more revocation, for this token or for any, makes of it.
+    pub fn and(self, token: Option<i64>) -> Self {
+        if token.is_none() || self == Self::Grant { Self::Grant } else { Self::Token }
+    }
+
+    /// Whether it is for the call that asks for `action`, given the token on record.
+    pub fn covers(self, action: Action, on_record: i64) -> bool {
+        match (self, action) {
+            (Self::Token, Action::Renew { token, .. }) => token <= on_record,
+            _ => self != Self::No,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -164,14 +179,6 @@ impl Holder {
 
     pub fn is_revoked(&self) -> bool {
         self.revoked != Revoked::No
-    }
-
-    /// Whether the call that asks for `action` is one that was revoked.
-    pub fn is_revoked_for(&self, action: Action) -> bool {
-        match (self.revoked, action) {
-            (Revoked::Token, Action::Renew { token, .. }) => token <= self.token(),
-            _ => self.is_revoked(),
-        }
     }
 
     pub fn keep(&mut self, keep: Duration, now: Micros) {

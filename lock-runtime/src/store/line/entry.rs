@@ -14,8 +14,8 @@ use lock_core::{Mode, Occupancy};
 use serde::{Deserialize, Serialize};
 
 use crate::store::{
-    ClaimId, Grant, HolderInfo, LockInfo,
-    ledger::{StoredClaim, StoredMode},
+    ClaimId, Grant, HolderInfo, LockInfo, Request,
+    ledger::{Revoked, StoredClaim, StoredMode},
 };
 
 const VERSION: u8 = 1;
@@ -54,7 +54,7 @@ pub(crate) struct Record {
     pub host: String,
     pub pid: u32,
     pub origin: String,
-    pub revoked: bool,
+    pub revoked: Revoked,
     /// The [`Entry::stamp`] from before it was revoked, so that revoking does not restart the lease.
     pub stamp: Option<i64>,
 }
@@ -86,7 +86,7 @@ impl Record {
             host: String::new(),
             pid: 0,
             origin: String::new(),
-            revoked: false,
+            revoked: Revoked::No,
             stamp: None,
         }
     }
@@ -157,6 +157,15 @@ impl Entry {
         first + i64::from(self.record.share.start)..first + i64::from(self.record.share.end)
     }
 
+    /// The token on record.
+    pub fn token(&self) -> i64 {
+        self.record.token.unwrap_or(self.tokens().start)
+    }
+
+    pub fn is_revoked_for(&self, request: &Request) -> bool {
+        self.record.revoked.covers(request.action, self.token())
+    }
+
     fn holder_info(&self) -> HolderInfo {
         let record = &self.record;
         if record.claim.client.is_nil() {
@@ -170,8 +179,8 @@ impl Entry {
             function: Some(record.origin.clone()),
             since: SystemTime::UNIX_EPOCH.checked_add(record.since),
             lease_left: self.left,
-            token: Some(record.token.unwrap_or(self.tokens().start)),
-            revoked: record.revoked,
+            token: Some(self.token()),
+            revoked: record.revoked != Revoked::No,
         }
     }
 }

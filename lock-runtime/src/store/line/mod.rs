@@ -107,27 +107,27 @@ async fn survey(server: &dyn Connection, keys: Vec<Arc<str>>) -> Result<Vec<Lock
     Ok(steps.iter().zip(lines).filter_map(|(step, line)| describe(&step.key, line)).collect())
 }
 
-fn revocation(entry: &Entry) -> Write {
+fn revocation(entry: &Entry, token: Option<i64>) -> Write {
     let record = &entry.record;
     if record.state == State::Kept {
         return Write::delete(entry);
     }
     // The server's expiry goes on as it was, unless it was set for `min_hold`.
     let stamp = (record.life <= record.lease).then_some(entry.stamp);
-    Write::update(entry, Record { revoked: true, life: record.lease, stamp, ..record.clone() })
+    Write::update(entry, Record { revoked: record.revoked.and(token), life: record.lease, stamp, ..record.clone() })
 }
 
 async fn revoke(server: Arc<dyn Connection>, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
     let mut line = server.survey(&[Step::read(key.into())]).await?.concat();
     keep_live(&mut line);
-    let is_meant = |entry: &&Entry| {
-        !entry.record.claim.client.is_nil() && token.is_none_or(|token| entry.tokens().contains(&token))
-    };
+    let has_token = |entry: &&Entry| token.is_none_or(|token| token == entry.token());
+    let is_ours = |entry: &&Entry| !entry.record.claim.client.is_nil();
     // Fixed now, so that whoever holds the key next is left alone.
-    let meant: HashSet<_> = holders(&line).filter(is_meant).map(|entry| entry.name.clone()).collect();
+    let meant: HashSet<_> = holders(&line).filter(is_ours).filter(has_token).map(|entry| entry.name.clone()).collect();
     for _ in 0..MAX_EXCHANGES + meant.len() / MAX_WRITES {
-        let left = line.iter().filter(|entry| meant.contains(&entry.name) && !entry.record.revoked);
-        let writes: Vec<_> = left.take(MAX_WRITES).map(revocation).collect();
+        let is_unmarked = |entry: &&Entry| entry.record.revoked != entry.record.revoked.and(token);
+        let left = line.iter().filter(|entry| meant.contains(&entry.name)).filter(has_token).filter(is_unmarked);
+        let writes: Vec<_> = left.take(MAX_WRITES).map(|entry| revocation(entry, token)).collect();
         if writes.is_empty() {
             if !meant.is_empty() {
                 server.ring().await?;

@@ -172,7 +172,10 @@ impl<'a> Planner<'a> {
                 Action::Acquire { .. } => self.round.reads > 0 && self.conflict(record.mode).is_some(),
                 Action::Renew { .. } => false,
                 Action::Release { .. } => {
-                    request.keep.is_zero() || record.revoked || record.state == State::Waiting || !in_front
+                    request.keep.is_zero()
+                        || entry.is_revoked_for(request)
+                        || record.state == State::Waiting
+                        || !in_front
                 }
             }
     }
@@ -206,14 +209,14 @@ impl<'a> Planner<'a> {
         };
 
         let (standing, entry) = (self.standings[at], &self.line[at]);
-        let Record { state, permit, revoked, beat, .. } = entry.record;
+        let Record { state, permit, beat, .. } = entry.record;
         let is_written = ask.wrote == Some(beat);
         let granted = entry.granted;
         // Of two claims that name one index, the later to write it reads the other's.
         let permit_is_own = granted || permit.is_none_or(|permit| self.named[&permit] == 1);
         match state {
             _ if standing.leaving => return None,
-            _ if revoked => return Some(Answer::Revoked),
+            _ if entry.is_revoked_for(request) => return Some(Answer::Revoked),
             State::Kept => return Some(Answer::Gone),
             State::Holding if is_written && standing.in_front && permit_is_own => {
                 self.line[at].granted = true;
@@ -272,7 +275,7 @@ impl<'a> Planner<'a> {
         let request = ask.request;
         let holds = |entry: &&Entry| entry.record.state == State::Holding && entry.tokens().contains(&token);
         let Some(entry) = self.staying(request.claim).filter(holds) else { return Some(Answer::Gone) };
-        if entry.record.revoked {
+        if entry.is_revoked_for(request) {
             return Some(Answer::Revoked);
         }
         if ask.wrote == Some(entry.record.beat) {

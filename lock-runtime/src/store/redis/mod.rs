@@ -31,7 +31,7 @@ mod view;
 mod watch;
 mod wire;
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use lock_core::StoreError;
@@ -42,6 +42,7 @@ pub(super) use self::{
     endpoint::Endpoint,
     error::silence,
     member::MemberLink,
+    operator::Aim,
     settings::{Options, endpoints},
 };
 use self::{
@@ -114,11 +115,10 @@ impl RedisStore {
         Self { servers, shared: Arc::new(Shared::new(deployment, options)), own: Mutex::default() }
     }
 
-    /// Revokes the holders whose grants have any of these tokens.
-    pub async fn revoke_among(&self, key: &str, tokens: RangeInclusive<i64>) -> Result<usize, StoreError> {
+    pub async fn revoke_among(&self, key: &str, aim: Aim) -> Result<usize, StoreError> {
         // Once only: a second try might revoke the next holder.
         let route = self.on_own_route(health::reachable).await?;
-        operator::revoke(route, &self.shared, key, tokens).await
+        operator::revoke(route, &self.shared, key, aim).await
     }
 
     async fn route(&self) -> Result<Box<dyn Route>, StoreError> {
@@ -199,7 +199,7 @@ impl Store for RedisStore {
     }
 
     async fn revoke(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
-        self.revoke_among(key, token.map_or(0..=i64::MAX, |token| token..=token)).await
+        self.revoke_among(key, token.map_or(Aim::Grants(0, i64::MAX), Aim::Holder)).await
     }
 
     async fn health(&self) -> Result<Health, StoreError> {

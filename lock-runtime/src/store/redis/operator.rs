@@ -1,6 +1,6 @@
 //! An operator's requests: inspect and revoke.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::sync::Arc;
 
 use lock_core::StoreError;
 use redis::{Cmd, FromRedisValue, Value};
@@ -13,6 +13,15 @@ use super::{
     shared::{Deployment, Shared},
 };
 use crate::store::{LockInfo, TOKENS_PER_GRANT};
+
+/// Whom a revocation is for.
+#[derive(Clone, Copy)]
+pub(crate) enum Aim {
+    /// The grants that have any token from the one to the other, whoever they are handed to.
+    Grants(i64, i64),
+    /// The one holder with this token.
+    Holder(i64),
+}
 
 /// The reply of `inspect.lua`.
 type Inspection = (u64, u64, Vec<(i64, Vec<Vec<u8>>)>);
@@ -58,15 +67,14 @@ pub(super) async fn locks_on(primary: &Primary, shared: &Shared, keys: &[&str]) 
     Ok(found.into_iter().filter_map(|(is_ours, lock)| lock.filter(|_| is_ours)).collect())
 }
 
-pub(super) async fn revoke(
-    route: Arc<dyn Route>,
-    shared: &Shared,
-    key: &str,
-    tokens: RangeInclusive<i64>,
-) -> Result<usize, StoreError> {
+pub(super) async fn revoke(route: Arc<dyn Route>, shared: &Shared, key: &str, aim: Aim) -> Result<usize, StoreError> {
+    let (tokens, offset) = match aim {
+        Aim::Grants(low, high) => ([low, high], None),
+        Aim::Holder(token) => ([token; 2], Some(token.rem_euclid(TOKENS_PER_GRANT))),
+    };
     let arguments = |primary: &Primary, call: &mut Cmd| {
         write_start(shared, &[key], primary, call);
-        call.arg(&[tokens.start(), tokens.end()].map(|token| token.div_euclid(TOKENS_PER_GRANT)));
+        call.arg(&tokens.map(|token| token.div_euclid(TOKENS_PER_GRANT))).arg(offset);
     };
     usize::from_redis_value(route.eval(key, &REVOKE, &arguments).await?).map_err(StoreError::unavailable)
 }

@@ -91,7 +91,7 @@ fn read_claim(value: &[u8], ttl: i64, clock: Clock) -> Option<(u64, HolderInfo)>
         function: Some(String::from_utf8_lossy(value.0).into_owned()),
         since: Some(SystemTime::UNIX_EPOCH + Duration::from_millis(since)),
         lease_left: Some(Duration::from_millis(left)),
-        token: Some(sequence * TOKENS_PER_GRANT + offset as i64),
+        token: Some(sequence * TOKENS_PER_GRANT + offset as i64 % TOKENS_PER_GRANT),
         revoked: state == REVOKED,
     };
     Some((state, holder))

@@ -10,7 +10,10 @@ use super::{
     Redlock,
     majority::{Poll, no_majority, quorum},
 };
-use crate::store::{Health, HealthState, HolderInfo, LockInfo, Page, Store, TOKENS_PER_GRANT, Warning, redis::silence};
+use crate::store::{
+    Health, HealthState, HolderInfo, LockInfo, Page, Store, TOKENS_PER_GRANT, Warning,
+    redis::{Aim, silence},
+};
 
 impl Redlock {
     pub(super) async fn look_at(&self, keys: &[&str]) -> Result<Vec<LockInfo>, StoreError> {
@@ -58,11 +61,12 @@ impl Redlock {
 
     pub(super) async fn revoke_holders(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
         let holders = self.look_at(&[key]).await?.into_iter().flat_map(|lock| lock.holders);
-        let is_wanted = |found: &i64| token.is_none_or(|token| token / TOKENS_PER_GRANT == found / TOKENS_PER_GRANT);
+        let is_wanted = |found: &i64| token.is_none_or(|token| token == *found);
         let tokens: Vec<_> = holders.filter_map(|holder| holder.token).filter(is_wanted).collect();
         // Only those that were seen: on a server that hears late, the next holder may be there already.
         let Some((&low, &high)) = tokens.iter().min().zip(tokens.iter().max()) else { return Ok(0) };
-        let poll = self.poll(|member| member.store.revoke_among(key, low..=high)).await?;
+        let aim = token.map_or(Aim::Grants(low, high), Aim::Holder);
+        let poll = self.poll(|member| member.store.revoke_among(key, aim)).await?;
         // Holders may have different majorities, or let go at the first word, so the servers' own counts fall short.
         Ok(if poll.answers().any(|(_, count)| *count > 0) { tokens.len() } else { 0 })
     }

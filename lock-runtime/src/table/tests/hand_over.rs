@@ -69,6 +69,19 @@ fn store_soon_hears_of_a_holder_that_was_handed_the_key() {
 }
 
 #[test]
+fn revocation_that_answers_one_holder_does_not_reach_the_next() {
+    let mut rig = Rig::new();
+    let (first, mut next) = (rig.holder(plain()), rig.waiter(&["k"], plain(), FOREVER));
+    rig.push(&Notice::Key("k".into()));
+    let renewal = rig.request();
+    rig.leave(&first);
+    rig.answer(&renewal, Answer::Revoked);
+    assert_eq!(rig.grant_all(), "release k, acquire k");
+    assert!(rig.enters(&mut next));
+    assert_eq!((next.slots[0].token, next.loss()), (3 * 64, None));
+}
+
+#[test]
 fn call_that_gives_up_leaves_its_place_at_the_store_to_the_next() {
     let mut rig = Rig::new();
     let [first, mut next] = [(); 2].map(|()| rig.waiter(&["k"], plain(), FOREVER));

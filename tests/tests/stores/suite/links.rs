@@ -19,6 +19,8 @@ cases! { links:
     swallowed_renewal_is_retried,
     holder_keeps_its_lock_through_reconnects,
     holder_that_is_cut_off_stops_before_a_rival_enters,
+    revocation_by_token_spares_a_holder_that_the_store_has_not_heard_of,
+    revocation_of_a_key_reaches_a_holder_that_the_store_has_not_heard_of,
     max_hold_is_kept_while_the_lease_runs_out,
     body_does_not_start_on_a_grant_older_than_its_lease,
     waiter_that_missed_the_release_still_enters,
@@ -179,6 +181,45 @@ pub async fn holder_that_is_cut_off_stops_before_a_rival_enters(t: &Test<'_>) {
         assert_enters(manager.lock(key)).await;
     };
     join!(case("cut", Proxy::cut), case("silenced", Proxy::silence));
+}
+
+/// A holder that was handed its lock behind a silent proxy, and the token that the store still has on record.
+async fn unheard_holder(t: &Test<'_>) -> (Holder, Proxy, i64) {
+    let (manager, proxy) = t.proxied(|builder| builder.lease(t.lease * 4).request_timeout(PROMPTLY)).await;
+    // A grant is handed over only just after it has come, which a busy machine can miss.
+    for key in 0..20 {
+        let first = manager.lock(key).run(async {
+            proxy.silence();
+            token().await
+        });
+        match join!(biased; first, timeout(ms(1000), Holder::enter(manager.lock(key)))) {
+            (first, Ok(holder)) => return (holder, proxy, first.unwrap()),
+            _ => proxy.heal(),
+        }
+    }
+    panic!("no grant was handed over");
+}
+
+pub async fn revocation_by_token_spares_a_holder_that_the_store_has_not_heard_of(t: &Test<'_>) {
+    let (operator, (holder, proxy, earlier)) = join!(t.manager(), unheard_holder(t));
+    let key = holder.held.key();
+    assert_eq!(operator.force_release_token(key, earlier).await.unwrap(), 1);
+    proxy.heal();
+    let shown = async || operator.inspect(key).await.unwrap().expect("the holder is gone").holders.remove(0);
+    eventually("the store hears of it", async || shown().await.token == Some(holder.held.token())).await;
+    assert!(!shown().await.revoked);
+    holder.finish().await;
+}
+
+pub async fn revocation_of_a_key_reaches_a_holder_that_the_store_has_not_heard_of(t: &Test<'_>) {
+    let (operator, (holder, proxy, earlier)) = join!(t.manager(), unheard_holder(t));
+    let key = holder.held.key();
+    // Neither before it nor after it does the earlier holder's token narrow it.
+    assert_eq!(operator.force_release_token(key, earlier).await.unwrap(), 1);
+    assert_eq!(operator.force_release(key).await.unwrap(), 1);
+    assert_eq!(operator.force_release_token(key, earlier).await.unwrap(), 1);
+    proxy.heal();
+    assert_eq!(holder.loss().await, LossReason::Revoked);
 }
 
 pub async fn max_hold_is_kept_while_the_lease_runs_out(t: &Test<'_>) {

@@ -2,8 +2,6 @@
 
 use std::time::SystemTime;
 
-use futures_util::FutureExt;
-
 use super::{Test, tools::*};
 
 cases! { operations:
@@ -103,21 +101,13 @@ pub async fn force_release_by_token_spares_the_next_holder(t: &Test<'_>) {
 
 pub async fn force_release_reaches_a_holder_that_was_handed_the_lock(t: &Test<'_>) {
     let (a, b) = join!(t.short_lived(), t.manager());
-    for key in 0..5 {
-        let (first, holder) = join!(biased; a.lock(key).run(token()), Holder::enter(a.lock(key)));
-        let (key, token, start) = (key.to_string(), holder.held.token(), Instant::now());
-        let shown = async || b.inspect(&key).await.unwrap().is_none_or(|lock| lock.holders[0].token == Some(token));
-        let heard = eventually("`inspect` shows the new holder", shown).map(|()| start.elapsed());
-        let (revoked, heard) = join!(b.force_release_token(&key, first.unwrap()), heard);
-        // The earlier token spares the new holder only if the store hears of it within half a second.
-        if revoked.as_ref().is_ok_and(|count| *count == 1) && heard > ms(450) {
-            continue;
-        }
-        assert_eq!(revoked.unwrap(), 0);
-        assert_eq!(b.force_release_token(&key, token).await.unwrap(), 1);
-        return assert_eq!(holder.loss().await, LossReason::Revoked);
-    }
-    panic!("the store never heard of a hand-over in time");
+    let (_, holder) = join!(biased; a.lock("k").run(async {}), Holder::enter(a.lock("k")));
+    let token = holder.held.token();
+    let shown = async || b.inspect("k").await.unwrap().unwrap().holders[0].token == Some(token);
+    eventually("`inspect` shows the new holder", shown).await;
+    assert_eq!(b.force_release_token("k", token - 1).await.unwrap(), 0);
+    assert_eq!(b.force_release_token("k", token).await.unwrap(), 1);
+    assert_eq!(holder.loss().await, LossReason::Revoked);
 }
 
 pub async fn force_release_revokes_every_reader(t: &Test<'_>) {

@@ -3,6 +3,8 @@
 local ENDED = 0
 -- Mode, lease, keep.
 local TERMS = '>I2I4I6'
+-- Where the terms tell which of the grant's tokens is in use, and what is added there if only that holder is revoked.
+local OFFSET_AT, ALONE = 13, 128
 
 -- The end of a claim that has come from another node, whose clock may be any. The key's time to live has come
 -- along, and covers all its claims; and no claim lasts for longer than its terms. `record.rs` reckons alike.
@@ -58,6 +60,10 @@ local function since_of(claim)
   return (unpack_bytes('>I6', claim.value, 22))
 end
 
+local function terms_of(claim)
+  return claim.value:sub(SHORTEST - 1)
+end
+
 local function call_in_parts(command, key, words)
   for first = 1, #words, 4000 do
     call(command, key, unpack(words, first, math.min(first + 3999, #words)))
@@ -74,7 +80,7 @@ local function save(lock)
       first, last = ends < first and ends or first, ends > last and ends or last
       waiting = waiting or state == WAITING
       if claim.moved and not terms then
-        terms, claim.since = claim.value:sub(SHORTEST - 1), since_of(claim)
+        terms, claim.since = terms_of(claim), since_of(claim)
       end
       if terms then
         set[#set + 1] = claim.field

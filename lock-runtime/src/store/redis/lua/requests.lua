@@ -95,7 +95,11 @@ local function renew(lock, position, field, body)
   local order, permit, held_for, rest = unpack_bytes('>I8I2I6', body)
   local terms, state = body:sub(rest), state_of(lock, field)
   if state == REVOKED then
-    return answer(position, 'R')
+    -- The one that was revoked may have handed the grant on.
+    local revoked = terms_of(lock[field]):byte(OFFSET_AT) - ALONE
+    if revoked < 0 or revoked >= terms:byte(OFFSET_AT) then
+      return answer(position, 'R')
+    end
   elseif state ~= HELD then
     local may_reassert = state ~= KEPT and now < reassert_until and not is_spent(field)
     if not (may_reassert and make_room(lock, unpack_bytes('>I2', terms), order, permit)) then
