@@ -249,10 +249,13 @@ async fn crowds_that_reach_the_servers_in_different_orders_agree_on_their_permit
     for (client, turn) in clients.iter().zip(0..) {
         client.links.iter().zip(turn..).for_each(|(link, turn)| link.delay(Flow::Requests, ms(turn % 3 * 5)));
     }
-    let calls = (0..300).map(|call| clients[call % 3].locks.lock("k").permits(1000).acquire());
-    let guards = join_all(calls).await;
-    let permits: BTreeSet<_> = guards.iter().map(|guard| guard.as_ref().unwrap().permit()).collect();
-    assert_eq!(permits.len(), 300);
+    // The second crowd takes the very last permit, and must not need its holders' first renewals for that.
+    for count in [1000, 300] {
+        let lock = |call: usize| clients[call % 3].locks.lock(count).permits(count).lease(4 * PATIENCE);
+        let guards = join_all((0..300).map(|call| lock(call).acquire())).await;
+        let permits: BTreeSet<_> = guards.iter().map(|guard| guard.as_ref().unwrap().permit()).collect();
+        assert_eq!(permits.len(), 300);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -43,14 +43,24 @@ impl Sighting {
     }
 }
 
+/// What an `Acquire` asks of every server alike, so that they agree in whatever order claims reach them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Bid {
+    /// Its place in line: the low bits of a time in milliseconds.
+    pub rank: u32,
+    /// Where the search for a free permit starts.
+    pub permit: u32,
+    /// Whether no other permit will do.
+    pub insists: bool,
+}
+
 /// A connection to the server.
 pub(crate) struct MemberLink(Arc<Primary>);
 
 impl MemberLink {
-    /// `ranks` has one for each request. The server's line is ordered by those of the `Acquire`s, which are the low
-    /// bits of a time in milliseconds.
-    pub async fn send(&self, batch: &[&Request], ranks: &[u32]) -> Result<Vec<Answer>, StoreError> {
-        self.0.send(batch, ranks, Hop::Mapped, None).await
+    /// `bids` has one for each request.
+    pub async fn send(&self, batch: &[&Request], bids: &[Bid]) -> Result<Vec<Answer>, StoreError> {
+        self.0.send(batch, bids, Hop::Mapped, None).await
     }
 }
 

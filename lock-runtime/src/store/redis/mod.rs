@@ -41,7 +41,7 @@ pub(super) use self::{
     alarm::Alarm,
     endpoint::Endpoint,
     error::silence,
-    member::MemberLink,
+    member::{Bid, MemberLink},
     operator::Aim,
     settings::{Options, endpoints},
 };

@@ -15,6 +15,7 @@ use super::{
     connection::Connection,
     endpoint::Endpoint,
     error,
+    member::Bid,
     record::{FLAG, write_field},
     script::BATCH,
     shared::{Deployment, Shared},
@@ -91,11 +92,11 @@ impl Primary {
         Ok(())
     }
 
-    /// `ranks` is empty, but for Redlock.
+    /// `bids` is empty, but for Redlock.
     pub async fn send(
         &self,
         batch: &[&Request],
-        ranks: &[u32],
+        bids: &[Bid],
         hop: Hop,
         witness: Option<&dyn Witness>,
     ) -> Result<Vec<Answer>, StoreError> {
@@ -116,7 +117,7 @@ impl Primary {
             if let Some(quiet) = &view.quiet {
                 break quiet.refusal();
             }
-            let call = Call { ranks, grants: true, repeated: tries.start > 0, ..self.prepare(batch, &view, hop) };
+            let call = Call { bids, grants: true, repeated: tries.start > 0, ..self.prepare(batch, &view, hop) };
             match self.run(call, hop, witness).await? {
                 Reply::Answers(answers) => return Ok(answers),
                 Reply::Refused(text) if text.contains("OOM") => break error::refused(endpoint, text),
@@ -168,16 +169,7 @@ impl Primary {
     /// A call that grants nothing, and is safe whatever went before it.
     fn prepare<'a>(&'a self, batch: &'a [&'a Request], view: &'a View, hop: Hop) -> Call<'a> {
         let (shared, declares_key) = (&*self.shared, hop != Hop::Mapped);
-        Call {
-            shared,
-            view,
-            batch,
-            ranks: &[],
-            number: shared.next_call(),
-            grants: false,
-            repeated: true,
-            declares_key,
-        }
+        Call { shared, view, batch, bids: &[], number: shared.next_call(), grants: false, repeated: true, declares_key }
     }
 
     async fn run(&self, call: Call<'_>, hop: Hop, witness: Option<&dyn Witness>) -> Result<Reply, StoreError> {

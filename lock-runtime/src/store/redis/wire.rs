@@ -10,6 +10,7 @@ use super::{
     bytes::{Reader, millis, permit, put},
     endpoint::Endpoint,
     error,
+    member::Bid,
     record::{write_field, write_terms},
     shared::{Deployment, Shared},
     view::View,
@@ -27,8 +28,8 @@ pub(super) struct Call<'a> {
     pub shared: &'a Shared,
     pub view: &'a View,
     pub batch: &'a [&'a Request],
-    /// For Redlock: each request's rank. A batch without an `Acquire` needs none.
-    pub ranks: &'a [u32],
+    /// For Redlock: each request's bid. A batch without an `Acquire` needs none.
+    pub bids: &'a [Bid],
     /// Comes back in the reply.
     pub number: u32,
     /// Whether the script checks the gate and may grant. If not, the batch has no `Acquire`.
@@ -101,7 +102,10 @@ impl Call<'_> {
             Action::Release { in_doubt, .. } => 3 + u8::from(in_doubt),
         }));
         for position in (releases..batch.len()).filter(|_| shared.ranked) {
-            put(bytes, 4, self.ranks.get(position).map_or(0, |&rank| rank.into()));
+            let bid = self.bids.get(position).copied().unwrap_or_default();
+            put(bytes, 4, bid.rank.into());
+            put(bytes, 2, bid.permit.into());
+            bytes.push(bid.insists.into());
         }
         command.arg(&bytes[..]).arg(plain_ttl);
 

@@ -9,7 +9,7 @@
 //! - **Sealing.** A grant needs a majority that has one [`Seal`] on record, with a sequence no lower than any
 //!   of them drew. The next majority shares a server with it, and so draws a higher one.
 //! - **Mending.** A holder asks the servers that it lacks with each renewal, at the head of their lines, so
-//!   that it outlives any minority.
+//!   that it outlives any minority. It gives up a vote for another permit than its own, which nobody could use.
 
 #[cfg(test)]
 mod tests;
@@ -23,7 +23,7 @@ use super::{
     majority::{no_majority, quorum},
     seat::{Letter, Seal, Seat, Vote, Word},
 };
-use crate::store::{Action, Answer, Grant, Request, TOKENS_PER_GRANT};
+use crate::store::{Action, Answer, Grant, Request, TOKENS_PER_GRANT, redis::Bid};
 
 /// How far a holder's rank is ahead of its claim's, in milliseconds.
 const HOLDERS_LEAD: u32 = 1 << 30;
@@ -57,9 +57,10 @@ pub(super) struct Ballot {
     pub round: u32,
     /// When that request came.
     pub asked: Instant,
-    /// Whether a holder has been told to renew early, to mend its grant.
-    pub mending: bool,
-    rank: u32,
+    /// Whether a holder has been told to renew early, to mend its grant, and how often.
+    mending: bool,
+    mends: u32,
+    bid: Bid,
     stage: Stage,
     seats: SmallVec<[Seat; 3]>,
     /// Whether the last verdict was a no.
@@ -67,7 +68,6 @@ pub(super) struct Ballot {
     /// Whether it has had a minority of the votes, and how often it has been told no, since it was last woken.
     split: bool,
     tries: u32,
-    broken_seals: u32,
     /// The last round that only gives votes back.
     withdrawal: u32,
     revoked: bool,
@@ -77,17 +77,17 @@ impl Ballot {
     /// `rank` is the low bits of the servers' time, in milliseconds.
     pub fn new(request: Request, servers: usize, rank: u32, now: Instant) -> Self {
         Self {
+            bid: Bid { rank, permit: any_permit(request.mode), insists: false },
             request,
             round: 0,
             asked: now,
             mending: false,
-            rank,
+            mends: 0,
             stage: Stage::Voting,
             seats: smallvec![Seat::default(); servers],
             beaten: false,
             split: false,
             tries: 0,
-            broken_seals: 0,
             withdrawal: 0,
             revoked: false,
         }
@@ -121,7 +121,9 @@ impl Ballot {
             return seat.write_retired(&self.request, self.round, out);
         }
         // A server that has just lost its data believes any renewal, so one must not be sent for a lapsed vote.
-        if self.stage != Stage::Released && seat.vote.is_some_and(|vote| vote.until <= now) {
+        let has_lapsed = |vote: Vote| self.stage != Stage::Released && vote.until <= now;
+        let is_wrong = |vote: Vote| matches!(self.stage, Stage::Won(seal) if seal.permit != vote.seal.permit);
+        if seat.vote.is_some_and(|vote| has_lapsed(vote) || is_wrong(vote)) {
             seat.retire();
         }
         let action = match (self.stage, self.request.action) {
@@ -132,11 +134,20 @@ impl Ballot {
             }
             _ => Action::Acquire { attempt: self.round },
         };
-        let lead = if matches!(self.stage, Stage::Won(_)) { HOLDERS_LEAD } else { 0 };
-        seat.write(&self.request, action, self.round, self.rank.wrapping_sub(lead), out);
+        let bid = match self.stage {
+            Stage::Won(Seal { permit, .. }) => Bid {
+                rank: self.bid.rank.wrapping_sub(HOLDERS_LEAD),
+                permit: permit.unwrap_or(0),
+                insists: permit.is_some(),
+            },
+            _ => self.bid,
+        };
+        seat.write(&self.request, action, self.round, bid, out);
     }
 
     pub fn hear(&mut self, server: usize, letter: &Letter, sent: Instant, answer: Answer) {
+        // The permit that it was refused may be free soon: another holder is giving up a wrong vote for it.
+        self.mending &= !matches!(answer, Answer::Gone);
         self.revoked |= self.seats[server].hear(letter, sent, answer) && matches!(self.stage, Stage::Won(_));
     }
 
@@ -157,10 +168,15 @@ impl Ballot {
         }
     }
 
-    /// Whether it holds the key, and some server lacks its grant or has other terms for it.
-    pub fn needs_mending(&self) -> bool {
-        let lacks = |seal| self.seats.iter().any(|seat| seat.vote.is_none_or(|vote| vote.seal != seal));
-        matches!(self.stage, Stage::Won(seal) if lacks(seal))
+    /// Whether the holder should renew now, since some server lacks its grant or has other terms for it.
+    /// It rests for `pause` first, and for twice as long each time.
+    pub fn starts_mending(&mut self, now: Instant, pause: Duration) -> bool {
+        let lacks = |seal| self.seats.iter().any(|seat| !has(seat, seal));
+        let is_due = !self.mending && now > self.asked + pause * (1 << self.mends.min(16));
+        let starts = is_due && matches!(self.stage, Stage::Won(seal) if lacks(seal));
+        self.mending |= starts;
+        self.mends += u32::from(starts);
+        starts
     }
 
     pub fn is_released(&self) -> bool {
@@ -194,7 +210,7 @@ impl Ballot {
         if seals.len() >= quorum {
             let agreed = seals.iter().find(|seal| seals.iter().filter(|other| other == seal).count() >= quorum);
             let Some(&seal) = agreed else {
-                self.stage = Stage::Sealing(self.choose(&seals));
+                self.stage = Stage::Sealing(choose(&seals));
                 self.round += 1;
                 return Verdict::Again;
             };
@@ -209,19 +225,6 @@ impl Ballot {
         } else {
             Verdict::Open
         }
-    }
-
-    /// The highest sequence, and a permit that a majority may have free.
-    fn choose(&self, seals: &[Seal]) -> Seal {
-        let permits = seals.iter().filter_map(|seal| seal.permit);
-        let likeliest =
-            permits.clone().max_by_key(|index| (permits.clone().filter(|other| other == index).count(), *index));
-        let permit = match (self.request.mode, likeliest) {
-            // Servers that have missed different holders can each lack the index that another offers.
-            (Mode::Permits(count), Some(index)) => Some((index + self.broken_seals % count) % count),
-            _ => None,
-        };
-        Seal { sequence: seals.iter().map(|seal| seal.sequence).max().unwrap_or(0), permit }
     }
 
     fn confirm(&mut self, seal: Seal, since: u32) -> Verdict {
@@ -239,7 +242,8 @@ impl Ballot {
             // The votes go back now, and not with the next ask: claims that each kept a different permit on
             // each server while they paused would block one another for ever.
             let answer = self.lose(since);
-            (self.stage, self.broken_seals) = (Stage::Voting, self.broken_seals + 1);
+            // Servers that have missed different holders can each lack the index that another offers.
+            (self.stage, self.bid.permit) = (Stage::Voting, any_permit(self.request.mode));
             self.round += 1;
             self.withdrawal = self.round;
             self.seats.iter_mut().for_each(|seat| seat.withdraw(self.round));
@@ -322,6 +326,17 @@ impl Ballot {
     fn failures(&self, since: u32) -> impl Iterator<Item = &StoreError> {
         self.words(since).filter_map(|word| if let Word::Failed(cause) = word { Some(cause) } else { None })
     }
+}
+
+/// The highest sequence, and the permit that most servers have offered.
+fn choose(seals: &[Seal]) -> Seal {
+    let permits = seals.iter().filter_map(|seal| seal.permit);
+    let permit = permits.clone().max_by_key(|index| (permits.clone().filter(|other| other == index).count(), *index));
+    Seal { sequence: seals.iter().map(|seal| seal.sequence).max().unwrap_or(0), permit }
+}
+
+fn any_permit(mode: Mode) -> u32 {
+    if let Mode::Permits(count) = mode { rand::random_range(0..count) } else { 0 }
 }
 
 fn has(seat: &Seat, seal: Seal) -> bool {

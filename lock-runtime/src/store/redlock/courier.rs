@@ -97,9 +97,8 @@ impl Courier {
                 Action::Renew { .. } => 1,
                 Action::Acquire { .. } => 2,
             });
-            let (batch, ranks): (Vec<_>, Vec<_>) = letters.iter().map(|it| (&it.request, it.rank)).unzip();
-            let answers =
-                self.alarm.bound(&self.store.members[self.server].endpoint, link.send(&batch, &ranks)).await?;
+            let (batch, bids): (Vec<_>, Vec<_>) = letters.iter().map(|it| (&it.request, it.bid)).unzip();
+            let answers = self.alarm.bound(&self.store.members[self.server].endpoint, link.send(&batch, &bids)).await?;
             self.hand_in(letters.into_iter().zip(answers), sent);
         }
         self.link = Some(link);

@@ -152,8 +152,7 @@ pub(super) async fn do_chores(store: Arc<Redlock>, notify: &Notify) {
                 if ballot.is_released() && !(0..store.members.len()).all(|server| ballot.is_vacant(server)) {
                     ballot.round += 1;
                     rounds.push((*serial, ballot.round));
-                } else if !ballot.mending && ballot.needs_mending() {
-                    ballot.mending = true;
+                } else if ballot.starts_mending(now, CHORES) {
                     notices.push(Notice::Claim(ballot.request.claim));
                 }
             }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use lock_core::StoreError;
 
-use crate::store::{Action, Answer, ClaimId, Request, TOKENS_PER_GRANT};
+use crate::store::{Action, Answer, ClaimId, Request, TOKENS_PER_GRANT, redis::Bid};
 
 /// The low bits of the serial that a server sees. A spent serial is refused for far less time than they take
 /// to wrap.
@@ -49,8 +49,7 @@ pub(super) enum Word {
 pub(super) struct Letter {
     pub request: Request,
     pub round: u32,
-    /// The place in line that an `Acquire` asks for.
-    pub rank: u32,
+    pub bid: Bid,
 }
 
 /// A claim goes by a new name on a server each time it gives a vote back there. So a late request or
@@ -107,13 +106,13 @@ impl Seat {
             out.push(Letter {
                 request: Request { action, claim, keep: Duration::ZERO, ..request.clone() },
                 round,
-                rank: 0,
+                bid: Bid::default(),
             });
         }
     }
 
     /// Writes `action`, on the terms of `request`.
-    pub fn write(&mut self, request: &Request, mut action: Action, round: u32, rank: u32, out: &mut Vec<Letter>) {
+    pub fn write(&mut self, request: &Request, mut action: Action, round: u32, bid: Bid, out: &mut Vec<Letter>) {
         self.write_retired(request, round, out);
         match &mut action {
             Action::Release { in_doubt, .. } if self.known => *in_doubt = self.unanswered > 0,
@@ -124,7 +123,7 @@ impl Seat {
             }
         }
         let claim = Self::name(request.claim, self.epoch);
-        out.push(Letter { request: Request { action, claim, ..request.clone() }, round, rank });
+        out.push(Letter { request: Request { action, claim, ..request.clone() }, round, bid });
     }
 
     /// Takes the answer to a letter that left at `sent`. Returns whether it says that a vote was revoked.

@@ -11,8 +11,10 @@ local function body_at(position)
   return position > releases and argv[bodies + position]
 end
 
-local function rank_at(position)
-  return ranked == 1 and unpack_bytes('>I4', argv[1], actions + count - releases + 4 * (position - releases - 1))
+local function bid_at(position)
+  if ranked == 1 then
+    return unpack_bytes('>I4I2B', argv[1], actions + count - releases + 7 * (position - releases - 1))
+  end
 end
 
 local function spend(field)
@@ -76,7 +78,7 @@ local function apply(lock, positions)
     local position = positions[p]
     local action, field, body = action_at(position), argv[2 + position], body_at(position)
     if action == ACQUIRE then
-      asking[#asking + 1] = acquire(lock, position, field, body, rank_at(position)) and position or nil
+      asking[#asking + 1] = acquire(lock, position, field, body, bid_at(position)) and position or nil
     elseif action == RENEW then
       renew(lock, position, field, body)
     else

@@ -42,8 +42,8 @@ local function release(lock, field, terms)
 end
 
 -- Returns whether the claim now holds or waits. For Redlock, `rank` is the low bits of the time that it
--- waits from.
-local function acquire(lock, position, field, terms, rank)
+-- waits from, and `wish` the permit that it would like, or `insists` on.
+local function acquire(lock, position, field, terms, rank, wish, insists)
   local state, mode = state_of(lock, field), unpack_bytes('>I2', terms)
   if state == REVOKED or state == KEPT or state == ENDED and is_spent(field) then
     return answer(position, state == REVOKED and 'R' or 'X')
@@ -60,6 +60,7 @@ local function acquire(lock, position, field, terms, rank)
   local claim = restate(lock, field, WAITING, terms)
   if rank then
     claim.sequence = now + (rank - now + 2 ^ 31) % 2 ^ 32 - 2 ^ 31
+    claim.wish, claim.insists = wish, insists == 1
   elseif state == ENDED then
     lock.place = lock.place + 1
     claim.sequence = lock.place
@@ -119,13 +120,6 @@ local function by_place(one, other)
   return one.sequence < other.sequence or one.sequence == other.sequence and one.field < other.field
 end
 
--- Where a claim of Redlock starts to look for a permit. It is the same on every server, in whatever order
--- claims reach them, so that a majority mostly agrees at once.
-local function own_permit(field, permits)
-  local claim = field:sub(1, 33) .. ('%d'):format(tonumber(field:sub(34)) / 4096)
-  return tonumber(redis.sha1hex(claim):sub(1, 7), 16) % permits
-end
-
 -- Goes down the line for as long as it goes with the holders. A waiter that has asked in this batch gets
 -- the key. Any other is told to ask, and its turn is kept for it until its place lapses.
 local function serve(lock)
@@ -147,13 +141,14 @@ local function serve(lock)
   local permit = 0
   for c = 1, #line do
     local claim = line[c]
-    if holders > 0 and (claim.mode ~= mode or holders >= mode) then
+    if claim.insists and in_use[claim.wish] then
+      claim.state = ENDED
+    elseif holders > 0 and (claim.mode ~= mode or holders >= mode) then
       break
-    end
-    holders, mode = holders + 1, claim.mode
-    if claim.terms then
+    elseif claim.terms then
+      holders, mode = holders + 1, claim.mode
       if mode % READ ~= 0 then
-        permit = ranked == 1 and own_permit(claim.field, mode) or permit
+        permit = claim.wish or permit
         while in_use[permit] do
           permit = (permit + 1) % mode
         end
@@ -162,8 +157,11 @@ local function serve(lock)
       top = order > top and order or top
       restate(lock, claim.field, HELD, claim.terms)
       claim.sequence, claim.permit = order, permit
-    elseif lock.changed then
-      push(claim.field)
+    else
+      holders, mode = holders + 1, claim.mode
+      if lock.changed then
+        push(claim.field)
+      end
     end
   end
 end
