@@ -10,7 +10,7 @@ use lock_core::StoreError;
 use super::{Files, directory::Round};
 use crate::store::{
     Action, Answer, Link, Request, async_trait,
-    ledger::{self, Context, Ledger, REFUSAL},
+    ledger::{self, Context, Ledger, check_age},
 };
 
 #[async_trait]
@@ -26,13 +26,7 @@ impl Link for Arc<Files> {
         let mut answers = vec![Answer::Released; batch.len()];
         let unreadable = self.directory.change(&names, |key, ledger, round| {
             for &at in &keys[key] {
-                answers[at] = match batch[at].action {
-                    // A release may have overtaken this batch so long ago that its refusal has lapsed.
-                    Action::Acquire { .. } if start.elapsed() > REFUSAL / 4 => {
-                        Answer::Failed(StoreError::unavailable("the process stalled"))
-                    }
-                    _ => self.apply(ledger, &batch[at], round, acquires),
-                };
+                answers[at] = self.apply(ledger, &batch[at], round, acquires, start);
             }
         })?;
         for (key, error) in unreadable {
@@ -44,10 +38,18 @@ impl Link for Arc<Files> {
 
 impl Files {
     /// The first grant of a round draws the sequences for all of the batch's `acquires`.
-    fn apply(&self, ledger: &mut Ledger, request: &Request, round: &mut Round<'_>, acquires: usize) -> Answer {
+    fn apply(
+        &self,
+        ledger: &mut Ledger,
+        request: &Request,
+        round: &mut Round<'_>,
+        acquires: usize,
+        start: Instant,
+    ) -> Answer {
         let (directory, Round { now, census, sequences }) = (&self.directory, round);
         let context = Context { client: &directory.client, now: *now, leases: false };
         let mut draw = || loop {
+            check_age(start.elapsed())?;
             match sequences.next() {
                 Some(sequence) => return Ok(sequence),
                 None => *sequences = directory.draw(acquires)?,

@@ -40,6 +40,12 @@ pub(crate) fn after(time: Micros, span: Duration) -> Micros {
     time.saturating_add(span.as_nanos().div_ceil(1000).try_into().unwrap_or(Micros::MAX))
 }
 
+/// Refuses a new grant to a batch that began `age` ago, if that is so long that a release may have overtaken it
+/// and its refusal lapsed.
+pub(crate) fn check_age(age: Duration) -> Result<(), StoreError> {
+    if age > REFUSAL / 2 { Err(StoreError::unavailable(format!("the request stalled for {age:.0?}"))) } else { Ok(()) }
+}
+
 /// Who sends a request, and when.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {

@@ -2,7 +2,7 @@
 //!
 //! The client's wall clock plays no part. The server checks every write against the real time.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::session::Reading;
 use crate::store::ledger::{Micros, after};
@@ -30,20 +30,21 @@ impl Clock {
         })
     }
 
-    /// Takes in a reading that was made between `sent` and `received`.
-    pub fn set(&mut self, Reading { clock, floor }: Reading, sent: Instant, received: Instant) {
+    /// Takes in a reading that was made between `sent` and `received`. Returns its *lag*: how much later than the
+    /// latest time at `sent` the statement reached the server.
+    pub fn set(&mut self, Reading { clock, floor }: Reading, sent: Instant, received: Instant) -> Duration {
         let known = self.at(received);
         let read = Now { earliest: clock, latest: after(clock, received - sent), floor: floor.max(known.floor) };
         let both = Now { earliest: read.earliest.max(known.earliest), latest: read.latest.min(known.latest), ..read };
         // A slow reply must not blur what is known. One that contradicts it means that the clock was set.
-        self.0 = Some((if both.earliest <= both.latest { both } else { read }, received));
+        let now = if both.earliest <= both.latest { both } else { read };
+        self.0 = Some((now, received));
+        Duration::from_micros(read.latest - now.latest)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
@@ -51,13 +52,13 @@ mod tests {
         let (start, mut clock) = (Instant::now(), Clock::default());
         let mut read = |clock_millis: u64, sent, received| {
             let [sent, received] = [sent, received].map(|millis| start + Duration::from_millis(millis));
-            clock.set(Reading { clock: clock_millis * 1000, floor: 0 }, sent, received);
+            let lag = clock.set(Reading { clock: clock_millis * 1000, floor: 0 }, sent, received);
             let now = clock.at(received);
-            [now.earliest, now.latest].map(|micros| (micros + 500) / 1000)
+            [now.earliest, now.latest, after(0, lag)].map(|micros| (micros + 500) / 1000)
         };
-        assert_eq!(read(50_000, 0, 2), [50_000, 50_002]);
-        assert_eq!(read(50_990, 2, 1002), [50_999, 51_003]);
-        assert_eq!(read(20_000, 1002, 1003), [20_000, 20_001]);
-        assert_eq!(read(90_000, 1003, 1004), [90_000, 90_001]);
+        assert_eq!(read(50_000, 0, 2), [50_000, 50_002, 0]);
+        assert_eq!(read(50_990, 2, 1002), [50_999, 51_003, 987]);
+        assert_eq!(read(20_000, 1002, 1003), [20_000, 20_001, 0]);
+        assert_eq!(read(90_000, 1003, 1004), [90_000, 90_001, 0]);
     }
 }

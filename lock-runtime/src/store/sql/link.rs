@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     Table,
     pool::Pool,
+    releases::frees,
     swap::{self, Edit, Job, Moment},
 };
 use crate::store::{
@@ -41,12 +42,12 @@ impl Link for TableLink {
         let edit = |job: usize, ledger: &mut Ledger, moment: &mut Moment| {
             let context = Context { client: &table.client, now: moment.now, leases: true };
             for release in &overtaken[job] {
-                ledger.apply(release, context, || Ok(moment.draw()));
+                ledger.apply(release, context, || moment.draw());
             }
             let mut durable = false;
             for &at in &keys[job] {
                 let request = &batch[at];
-                answers[at] = ledger.apply(request, context, || Ok(moment.draw()));
+                answers[at] = ledger.apply(request, context, || moment.draw());
                 match &mut answers[at] {
                     Answer::Granted(_) | Answer::Renewed { .. } => durable = true,
                     Answer::Released => durable |= !request.keep.is_zero(),
@@ -56,9 +57,11 @@ impl Link for TableLink {
                     _ => {}
                 }
             }
-            Edit { durable, woken: Vec::new() }
+            Edit { durable, timed: !requests(job).all(frees), woken: Vec::new() }
         };
-        let results = swap::run(&self.pool, jobs, edit).await?;
+        // The keeper's connections outlast a link, and a thread hop is nothing beside such a round trip.
+        let pool = if table.server.is_far() { &table.pool } else { &self.pool };
+        let results = swap::run(pool, jobs, edit).await?;
 
         // Without pushes, whatever sees a row wakes this client's other claims on it.
         if let Some(notify) = table.notify.get().filter(|_| !pushes) {

@@ -75,7 +75,7 @@ impl Table {
             request_timeout: config.request_timeout,
         });
         Arc::new(Self {
-            pool: Pool::new(&server),
+            pool: Pool::new(&server, None),
             server,
             identity: format!("{place} {:?}", config.prefix),
             client: config.client.clone(),
@@ -99,7 +99,7 @@ impl Table {
     async fn sweep(&self) -> Result<(), StoreError> {
         let mut session = self.pool.take().await?;
         // It also keeps the reading of the server's clock young.
-        session.read(Vec::new()).await?;
+        self.server.read(&mut *session, Vec::new()).await?;
         session.sweep(SWEEP_EVERY).await?;
         session.give_back();
         Ok(())
@@ -122,12 +122,12 @@ impl Store for Table {
 
     async fn open(self: Arc<Self>) -> Result<Box<dyn Link>, StoreError> {
         let on_keeper = self.server.keeper.wait().await.0.id() == Handle::current().id();
-        let pool = if on_keeper { self.pool.clone() } else { Pool::new(&self.server) };
+        let pool = if on_keeper { self.pool.clone() } else { Pool::new(&self.server, Some(Handle::current())) };
         Ok(Box::new(TableLink { table: self, pool }))
     }
 
     async fn settle(&self) -> Result<(), StoreError> {
-        self.pool.take().await.map(|session| session.give_back())
+        self.pool.connect().await.map(|(session, _)| self.pool.put(session))
     }
 
     async fn listen(&self, notify: Notify) {
@@ -147,9 +147,9 @@ impl Store for Table {
 
     async fn inspect(&self, key: &str) -> Result<Option<LockInfo>, StoreError> {
         let mut session = self.pool.take().await?;
-        let row = session.read(vec![&self.name(key)]).await?.into_values().next().unwrap_or_default();
+        let rows = self.server.read(&mut *session, vec![&self.name(key)]).await?;
         session.give_back();
-        self.describe(key, &row.record)
+        self.describe(key, &rows.into_values().next().unwrap_or_default().record)
     }
 
     async fn list(&self, prefix: &str, cursor: Option<String>) -> Result<Page, StoreError> {
@@ -172,7 +172,7 @@ impl Store for Table {
         let revoke = |_, ledger: &mut Ledger, _: &mut swap::Moment| {
             let woken = ledger.revoke(token);
             count = woken.len();
-            Edit { durable: count > 0, woken }
+            Edit { durable: count > 0, timed: false, woken }
         };
         swap::run(&self.pool, vec![Job::new(self.name(key), Basis::Unknown)], revoke).await?.remove(0)?;
         Ok(count)

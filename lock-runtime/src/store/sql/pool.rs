@@ -1,42 +1,76 @@
 //! The few connections that the work on one runtime shares. They end with that runtime.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::VecDeque,
     ops::{Deref, DerefMut},
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
+use tokio::{runtime::Handle, sync::oneshot};
 
-use super::{
-    server::Server,
-    session::{Row, Session, Swap},
-};
-use crate::store::StoreError;
+use super::{server::Server, session::Session};
+use crate::store::{StoreError, no_answer};
 
 /// Two batches and a sweep.
 const MOST_IDLE: usize = 3;
+/// Connecting takes up to a dozen round trips and a request three, so it gets this many times `request_timeout`.
+const CONNECTING: u32 = 4;
 
 pub(super) struct Pool {
     pub server: Arc<Server>,
+    /// Where the connections live, if not on the keeper.
+    runtime: Option<Handle>,
     /// Taken in turn, so that the sweep keeps each from being closed as idle, by the server or a firewall.
     idle: Mutex<VecDeque<Box<dyn Session>>>,
 }
 
 impl Pool {
-    pub fn new(server: &Arc<Server>) -> Arc<Self> {
-        Arc::new(Self { server: server.clone(), idle: Mutex::default() })
+    pub fn new(server: &Arc<Server>, runtime: Option<Handle>) -> Arc<Self> {
+        Arc::new(Self { server: server.clone(), runtime, idle: Mutex::default() })
     }
 
-    pub async fn take(&self) -> Result<Loan<'_>, StoreError> {
+    /// A connection that comes too late for the request that asked for it serves the next. Otherwise a server that
+    /// takes longer to connect to than `request_timeout` would never be reached again.
+    pub async fn take(self: &Arc<Self>) -> Result<Loan<'_>, StoreError> {
         if let Some(session) = self.idle.lock().pop_front() {
             return Ok(Loan { pool: self, session: Some(session) });
         }
-        let session = self.server.database.connect(self.server.keeper.wait().await).await?;
-        let mut loan = Loan { pool: self, session: Some(session) };
-        loan.read(Vec::new()).await?;
-        Ok(loan)
+        let (started, timeout, keeper) = (Instant::now(), self.server.request_timeout, self.server.keeper.wait().await);
+        let (pool, (give, given)) = (self.clone(), oneshot::channel());
+        let too_long = keeper.sleep(timeout.saturating_mul(CONNECTING));
+        self.runtime.as_ref().unwrap_or(&keeper.0).spawn(async move {
+            let connected = tokio::select! {
+                connected = pool.connect() => connected,
+                () = too_long => Err(no_answer(timeout)),
+            };
+            if let Err(Ok((session, _))) = give.send(connected) {
+                pool.put(session);
+            }
+        });
+        let (session, round_trip) = given.await.map_err(|_| StoreError::unavailable("connecting was cut short"))??;
+        // A request that ran out of time would take the connection with it.
+        if started.elapsed() + 2 * round_trip > timeout {
+            self.put(session);
+            return Err(no_answer(timeout));
+        }
+        Ok(Loan { pool: self, session: Some(session) })
+    }
+
+    /// A new session, and how long it took to read the server's clock.
+    pub async fn connect(&self) -> Result<(Box<dyn Session>, Duration), StoreError> {
+        let mut session = self.server.database.connect(self.server.keeper.wait().await).await?;
+        let sent = Instant::now();
+        self.server.read(&mut *session, Vec::new()).await?;
+        Ok((session, sent.elapsed()))
+    }
+
+    pub fn put(&self, session: Box<dyn Session>) {
+        let mut idle = self.idle.lock();
+        if idle.len() < MOST_IDLE {
+            idle.push_back(session);
+        }
     }
 }
 
@@ -48,23 +82,7 @@ pub(super) struct Loan<'a> {
 
 impl Loan<'_> {
     pub fn give_back(mut self) {
-        let mut idle = self.pool.idle.lock();
-        let session = self.session.take().filter(|_| idle.len() < MOST_IDLE);
-        idle.extend(session);
-    }
-
-    /// Runs [`Session::swap`], sets the clock by it, and returns the rows that it read.
-    pub async fn exchange(&mut self, swap: &Swap<'_>) -> Result<HashMap<Vec<u8>, Row>, StoreError> {
-        let sent = Instant::now();
-        let outcome = self.swap(swap).await?;
-        if let Some(reading) = outcome.reading {
-            self.pool.server.clock.lock().set(reading, sent, Instant::now());
-        }
-        Ok(outcome.rows)
-    }
-
-    pub async fn read(&mut self, names: Vec<&[u8]>) -> Result<HashMap<Vec<u8>, Row>, StoreError> {
-        self.exchange(&Swap { reads: names, ..Swap::default() }).await
+        self.session.take().into_iter().for_each(|session| self.pool.put(session));
     }
 }
 

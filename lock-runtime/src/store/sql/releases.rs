@@ -7,6 +7,11 @@ use std::sync::{Arc, Weak};
 
 use crate::store::{Action, Request};
 
+/// Whether this is a release that leaves no `min_hold` behind.
+pub(super) fn frees(request: &Request) -> bool {
+    matches!(request.action, Action::Release { .. }) && request.keep.is_zero()
+}
+
 /// Each batch's, in the order of their keys.
 #[derive(Default)]
 pub(super) struct Releases(Vec<Weak<[Request]>>);
@@ -15,8 +20,7 @@ impl Releases {
     /// Notes the releases among `requests`, which are in the order of their keys, until the result is dropped.
     pub fn note<'a>(&mut self, requests: impl Iterator<Item = &'a Request>) -> Arc<[Request]> {
         // One that keeps its key makes no room, and each repeat would keep the key for longer.
-        let frees = |request: &&Request| matches!(request.action, Action::Release { .. }) && request.keep.is_zero();
-        let releases = requests.filter(frees).cloned().collect();
+        let releases = requests.filter(|request| frees(request)).cloned().collect();
         self.0.retain(|batch| batch.strong_count() > 0);
         self.0.push(Arc::downgrade(&releases));
         releases

@@ -7,8 +7,9 @@ use tokio::{runtime::Handle, sync::SetOnce, time::Sleep};
 
 use super::{
     clock::{Clock, Now},
-    session::Database,
+    session::{Database, Rows, Session, Swap},
 };
+use crate::store::StoreError;
 
 pub(super) struct Server {
     pub database: Box<dyn Database>,
@@ -22,6 +23,25 @@ impl Server {
     /// The server's time. It is known once a session has been taken.
     pub fn now(&self) -> Now {
         self.clock.lock().at(Instant::now())
+    }
+
+    /// Whether it is so far away that a request has no time to connect first.
+    pub fn is_far(&self) -> bool {
+        let Now { earliest, latest, .. } = self.now();
+        // The bounds are as far apart as the quickest round trip is long.
+        Duration::from_micros(latest - earliest) > self.request_timeout / 12
+    }
+
+    /// Runs [`Session::swap`] and sets the clock by it. Returns the rows that it read, and its [lag](Clock::set).
+    pub async fn exchange(&self, session: &mut dyn Session, swap: &Swap<'_>) -> Result<(Rows, Duration), StoreError> {
+        let sent = Instant::now();
+        let outcome = session.swap(swap).await?;
+        let lag = outcome.reading.map(|reading| self.clock.lock().set(reading, sent, Instant::now()));
+        Ok((outcome.rows, lag.unwrap_or_default()))
+    }
+
+    pub async fn read(&self, session: &mut dyn Session, names: Vec<&[u8]>) -> Result<Rows, StoreError> {
+        Ok(self.exchange(session, &Swap { reads: names, ..Swap::default() }).await?.0)
     }
 }
 

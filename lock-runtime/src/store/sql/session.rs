@@ -45,6 +45,9 @@ pub(super) trait Session: Send {
 /// A row's name and its record.
 pub(super) type Listed = (Vec<u8>, Vec<u8>);
 
+/// Rows by their names.
+pub(super) type Rows = HashMap<Vec<u8>, Row>;
+
 /// One key's row. The default stands for none.
 #[derive(Clone, Default)]
 pub(super) struct Row {
@@ -83,7 +86,7 @@ pub(super) struct Write<'a> {
 #[derive(Default)]
 pub(super) struct Outcome {
     /// The rows as they are now, for each read and for each write that is not known to have been made.
-    pub rows: HashMap<Vec<u8>, Row>,
+    pub rows: Rows,
     /// It may be missing only if all was written.
     pub reading: Option<Reading>,
 }

@@ -4,7 +4,10 @@
 //! back with the true state of the rows that were otherwise, and those go round again. An edit may
 //! therefore run more than once, even on its own result; its last run counts.
 
-use std::time::{Duration, Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     clock::Now,
@@ -13,15 +16,17 @@ use super::{
 };
 use crate::store::{
     ClaimId, StoreError, TOKENS_PER_GRANT,
-    ledger::{Ledger, Micros, REFUSAL, after},
-    no_answer,
+    ledger::{Ledger, Micros, after, check_age},
 };
 
-/// How late a write may arrive. After that its leases would be stale, so the server refuses it.
+/// How late a write that starts a lease may arrive. The server refuses a later one, since its clock may have
+/// jumped, or ours stood still, and the lease would then end early.
 const LATENESS: Duration = Duration::from_millis(500);
 /// From this round on, clients that keep meeting on a row wait for a random moment.
 const BACK_OFF_FROM: u64 = 5;
 const MOST_ROUNDS: u64 = 24;
+/// The latest time that a column can hold.
+const NEVER: Micros = i64::MAX as Micros;
 
 /// What a row is believed to be.
 pub(super) enum Basis {
@@ -40,15 +45,17 @@ pub(super) struct Job {
 pub(super) struct Moment {
     /// What new leases count from.
     pub now: Micros,
+    started: Instant,
     base: i64,
     sequence: i64,
 }
 
 impl Moment {
     /// The sequence for a new grant.
-    pub fn draw(&mut self) -> i64 {
+    pub fn draw(&mut self) -> Result<i64, StoreError> {
+        check_age(self.started.elapsed())?;
         self.sequence = self.base.max(self.sequence + 1);
-        self.sequence
+        Ok(self.sequence)
     }
 }
 
@@ -56,6 +63,8 @@ impl Moment {
 pub(super) struct Edit {
     /// The row is written even if it has not changed, and survives a crash.
     pub durable: bool,
+    /// Something that a call relies on counts from [`Moment::now`], so the write must not be late.
+    pub timed: bool,
     /// Claims to wake besides those that have become next in line.
     pub woken: Vec<ClaimId>,
 }
@@ -80,15 +89,18 @@ impl Job {
 
 /// Runs `edit` with each job's index and ledger until it stands. The jobs are in the order of their names.
 pub(super) async fn run(
-    pool: &Pool,
+    pool: &Arc<Pool>,
     mut jobs: Vec<Job>,
     mut edit: impl FnMut(usize, &mut Ledger, &mut Moment) -> Edit,
 ) -> Result<Vec<Edited>, StoreError> {
     let (server, started) = (&pool.server, Instant::now());
     let mut session = pool.take().await?;
     let mut results: Vec<Option<Edited>> = jobs.iter().map(|_| None).collect();
+    let mut lag = Duration::ZERO;
     for round in 0..MOST_ROUNDS {
-        let now = server.now();
+        let mut now = server.now();
+        // On a link that has become slow, leases count from about when the write will arrive.
+        now.latest = after(now.latest, lag.saturating_sub(LATENESS / 2));
         // Tokens follow the clock, so they also rise on a server that has lost its latest writes.
         let base = (now.floor + 1).max(now.earliest as i64 / TOKENS_PER_GRANT);
         let mask = rand::random_range(1..=i64::MAX);
@@ -101,7 +113,7 @@ pub(super) async fn run(
                 open.push((index, None));
                 continue;
             };
-            match draft(row, now, base, mask, |ledger, moment| edit(index, ledger, moment)) {
+            match draft(row, now, started, base, mask, |ledger, moment| edit(index, ledger, moment)) {
                 Ok(draft) if draft.writes => open.push((index, Some(draft))),
                 _ if matches!(job.basis, Basis::Guessed(_)) => open.push((index, None)),
                 unchanged => *result = Some(unchanged.map(|draft| (draft.row, draft.ledger))),
@@ -111,14 +123,12 @@ pub(super) async fn run(
             break;
         }
 
-        // A runtime that was blocked must not go on to take keys for calls that have given up, and whose refusals lapse.
-        let limit = server.request_timeout.min(REFUSAL / 2);
-        if started.elapsed() > limit {
-            return Err(no_answer(limit));
-        }
-        let mut swap = Swap { mask, base, window: now.earliest..after(now.latest, LATENESS), ..Swap::default() };
+        let timed = open.iter().flat_map(|(_, draft)| draft).any(|draft| draft.edit.timed);
+        let end = if timed { after(now.latest, LATENESS) } else { NEVER };
+        let mut swap = Swap { mask, base, window: now.earliest..end, ..Swap::default() };
         open.iter().for_each(|(index, draft)| add(&mut swap, &jobs[*index].name, draft.as_ref()));
-        let mut rows = session.exchange(&swap).await?;
+        let mut rows;
+        (rows, lag) = server.exchange(&mut *session, &swap).await?;
         let backs_off = round >= BACK_OFF_FROM && !rows.is_empty() && !swap.writes.is_empty();
         for (index, draft) in open {
             match rows.remove(&jobs[index].name) {
@@ -138,6 +148,7 @@ pub(super) async fn run(
 fn draft(
     old: &Row,
     now: Now,
+    started: Instant,
     base: i64,
     mask: i64,
     edit: impl FnOnce(&mut Ledger, &mut Moment) -> Edit,
@@ -147,7 +158,7 @@ fn draft(
     ledger.expire(now.earliest);
     // With no row to go by, all that is known of the key's sequences is that they are under the base.
     let sequence = if old.version == 0 { base - 1 } else { old.sequence };
-    let mut moment = Moment { now: now.latest, base, sequence };
+    let mut moment = Moment { now: now.latest, started, base, sequence };
     let mut edit = edit(&mut ledger, &mut moment);
     edit.woken.extend(ledger.newly_next(&next));
 
@@ -159,7 +170,19 @@ fn draft(
 
 fn add<'a>(swap: &mut Swap<'a>, name: &'a [u8], draft: Option<&'a Draft>) {
     let Some(Draft { row, ledger, writes: true, edit }) = draft else { return swap.reads.push(name) };
-    let ends_at = ledger.ends_at().unwrap_or(i64::MAX as Micros);
+    let ends_at = ledger.ends_at().unwrap_or(NEVER);
     swap.durable |= edit.durable;
     swap.writes.push(Write { name, row, ends_at, woken: &edit.woken });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::ledger::REFUSAL;
+
+    #[test]
+    fn batch_that_may_have_outlived_its_refusal_draws_no_sequence() {
+        let draw = |age| Moment { now: 0, started: Instant::now() - age, base: 7, sequence: 0 }.draw().ok();
+        assert_eq!([Duration::ZERO, REFUSAL].map(draw), [Some(7), None]);
+    }
 }

@@ -31,6 +31,9 @@ macro_rules! sql_cases {
             unreadable_record_fails_its_own_key_alone,
             batch_of_the_longest_keys_fits,
             acquire_that_overtakes_its_own_release_is_not_busy,
+            release_lands_however_late_it_arrives,
+            calls_go_on_when_the_link_becomes_slow,
+            server_that_takes_longer_than_a_request_to_connect_to_is_reached,
             clients_whose_clocks_differ_by_minutes_take_turns,
             connections_do_not_grow_with_the_locks,
             connections_do_not_grow_with_the_runtimes,
@@ -53,6 +56,9 @@ mod postgres;
 
 /// Percent-encoded in URLs.
 const PASSWORD: &str = "s3cret/@ +";
+
+/// Longer than a write that starts a lease may take to reach the server unforeseen.
+const LATE: Duration = ms(700);
 
 /// What the cases need of a server.
 trait Database: std::ops::DerefMut<Target = Server> + Sized {
@@ -98,6 +104,12 @@ async fn assert_wrong_setting(builder: Builder, cause: &str) {
     let error = builder.connect().await.map(drop).unwrap_err();
     assert!(matches!(error, ConnectError::Setting { .. }) && error.to_string().contains(cause), "{error:?}");
     assert!(!format!("{error} {error:?}").contains("s3cret"), "{error:?}");
+}
+
+/// Matches a statement about the key `key`.
+fn naming_the_key() -> impl Fn(&[u8]) -> bool + Send {
+    let (plain, hexadecimal) = (containing("lock:key"), containing("6c6f636b3a6b6579"));
+    move |bytes| plain(bytes) || hexadecimal(bytes)
 }
 
 /// The manual's two blocks of SQL: the rights, and the tables.
@@ -299,13 +311,51 @@ async fn acquire_that_overtakes_its_own_release_is_not_busy<D: Database>() {
     // The first rounds open the connections, without which the acquire is too slow to overtake.
     for _ in 0..5 {
         let guard = manager.lock("key").acquire().await.unwrap();
-        let (plain, hexadecimal) = (containing("lock:key"), containing("6c6f636b3a6b6579"));
-        let release = proxy.hold_next(Flow::Requests, move |bytes| plain(bytes) || hexadecimal(bytes));
+        let release = proxy.hold_next(Flow::Requests, naming_the_key());
         // The release goes on without its future.
         _ = guard.release().now_or_never();
         release.sprung().await;
         manager.lock("key").wait(ONCE).run(async {}).await.unwrap();
     }
+}
+
+async fn release_lands_however_late_it_arrives<D: Database>() {
+    let server = D::start();
+    let proxy = Proxy::start(server.address());
+    let (a, b) = join!(connect(server.url_through(&proxy) + "?sslmode=disable"), connect(server.url()));
+    let guard = a.lock("key").acquire().await.unwrap();
+    let release = proxy.hold_next(Flow::Requests, naming_the_key());
+    _ = guard.release().now_or_never();
+    release.sprung().await;
+    // Without replies there is no second try.
+    proxy.hold(Flow::Replies);
+    sleep(LATE).await;
+    release.release();
+    assert_unused(&b, "key").await;
+}
+
+async fn calls_go_on_when_the_link_becomes_slow<D: Database>() {
+    let server = D::start();
+    let proxy = Proxy::start(server.address());
+    let (a, b) = join!(connect(server.url_through(&proxy)), connect(server.url()));
+    let earlier = a.lock("earlier").acquire().await.unwrap();
+    proxy.delay(Flow::Requests, LATE);
+    let (guard, ()) = join!(a.lock("k").acquire(), earlier.release());
+    let guard = guard.unwrap();
+    assert_busy(b.lock("k")).await;
+    guard.release().await;
+    join!(assert_unused(&b, "earlier"), assert_unused(&b, "k"));
+}
+
+async fn server_that_takes_longer_than_a_request_to_connect_to_is_reached<D: Database>() {
+    let server = D::start();
+    let (near, proxy) = (connect(server.url()).await, Proxy::start(server.address()));
+    [Flow::Requests, Flow::Replies].into_iter().for_each(|flow| proxy.delay(flow, ms(300)));
+    let far = builder(server.url_through(&proxy)).request_timeout(ms(3000)).connect_lazy().unwrap();
+    let guard = far.lock("k").acquire().await.unwrap();
+    assert_busy(near.lock("k")).await;
+    guard.release().await;
+    eventually("the key is free", async || near.inspect("k").await.unwrap().is_none()).await;
 }
 
 async fn clients_whose_clocks_differ_by_minutes_take_turns<D: Database>() {

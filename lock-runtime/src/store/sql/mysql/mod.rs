@@ -4,7 +4,6 @@
 mod connect;
 
 use std::{
-    collections::HashMap,
     fmt::{self, Write as _},
     ops::Range,
     sync::Arc,
@@ -17,7 +16,7 @@ use self::connect::{Connector, failed};
 use super::{
     Table,
     server::Keeper,
-    session::{Database, Listed, Outcome, Reading, Row, Session, Swap, Write, cannot_create},
+    session::{Database, Listed, Outcome, Reading, Row, Rows, Session, Swap, Write, cannot_create},
 };
 use crate::store::{Store, StoreError, Warning, async_trait, config::Config, ledger::Micros};
 
@@ -43,7 +42,7 @@ impl Database for Connector {
         let mut connection = self.primary(keeper).await?;
         // This comes first: under the server's defaults, even a read might leave a transaction open.
         run_script(&mut connection, include_str!("session.sql")).await.map_err(failed)?;
-        let missing = match read(&mut connection, &[NO_NAME], &mut HashMap::new()).await {
+        let missing = match read(&mut connection, &[NO_NAME], &mut Rows::new()).await {
             Err(Error::Server(error)) if error.code == NO_SUCH_TABLE => true,
             probe => probe.map_err(failed)?.is_none(),
         };
@@ -117,11 +116,7 @@ async fn write(connection: &mut Conn, swap: &Swap<'_>, writes: &[Write<'_>]) -> 
 }
 
 /// Adds the rows of `names` to `rows`. There is no reading if the server is read-only or has no state.
-async fn read(
-    connection: &mut Conn,
-    names: &[&[u8]],
-    rows: &mut HashMap<Vec<u8>, Row>,
-) -> Result<Option<Reading>, Error> {
+async fn read(connection: &mut Conn, names: &[&[u8]], rows: &mut Rows) -> Result<Option<Reading>, Error> {
     let list: Vec<_> = names.iter().map(|name| Literal(name).to_string()).collect();
     let statement = format!(include_str!("read.sql"), names = list.join(","));
     rows.extend(names.iter().map(|name| (name.to_vec(), Row::default())));
