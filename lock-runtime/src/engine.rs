@@ -22,8 +22,10 @@ use crate::{
 
 pub(crate) struct Engine {
     state: Mutex<State>,
-    /// Where [`Moment`]s count from.
-    start: Instant,
+    /// Where [`Moment`]s count from. The real clock goes on while the machine is suspended, as a lease does.
+    start: boot_time::Instant,
+    /// The same on tokio's clock.
+    test_start: Instant,
     pub client: Client,
     /// `None` for `memory()`, where the table is the store.
     pub backend: Option<Backend>,
@@ -61,8 +63,9 @@ impl Engine {
         let table = Table::new(remote, i64::try_from(micros).unwrap_or(0).saturating_mul(TOKENS_PER_GRANT));
         // A paused test clock may stand a little before now.
         let now = Instant::now();
-        let start = now.checked_sub(Duration::from_secs(3600)).unwrap_or(now);
-        Arc::new(Self { state: Mutex::new(State { table, lanes: Some(Vec::new()) }), start, client, backend })
+        let test_start = now.checked_sub(Duration::from_secs(3600)).unwrap_or(now);
+        let state = Mutex::new(State { table, lanes: Some(Vec::new()) });
+        Arc::new(Self { state, start: boot_time::Instant::now(), test_start, client, backend })
     }
 
     pub fn memory() -> Arc<Self> {
@@ -93,14 +96,16 @@ impl Engine {
 
     /// The real clock, or the caller's tokio clock for `memory()`.
     pub fn now(&self) -> Moment {
-        let now = if self.backend.is_some() { Instant::now() } else { tokio::time::Instant::now().into_std() };
-        Moment::START + now.saturating_duration_since(self.start)
+        match self.backend {
+            Some(_) => Moment::START + self.start.elapsed(),
+            None => Moment::START + tokio::time::Instant::now().into_std().saturating_duration_since(self.test_start),
+        }
     }
 
     /// A time to sleep until on the way to `moment`: a day ahead at most.
     pub fn instant(&self, moment: Moment) -> tokio::time::Instant {
-        let moment = moment.min(self.now() + Duration::from_secs(86_400));
-        (self.start + (moment - Moment::START)).into()
+        let left = moment - self.now();
+        tokio::time::Instant::now() + left.min(Duration::from_secs(86_400))
     }
 
     /// Takes one step of the table now.
