@@ -1,10 +1,15 @@
-//! The client's subscription to its own channel.
+//! The client's subscriptions to its own channel, one on each primary.
+//!
+//! A Cluster passes what one node publishes on to all the others, but often 40 ms late. So each node has a
+//! channel of its own name, which is heard there and only there.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
+use futures_util::{
+    StreamExt,
+    future::{select_all, try_join_all},
+};
 use lock_core::{StoreError, StoreErrorKind};
-use rand::seq::IndexedRandom;
 use redis::{Value, aio::PubSub};
 use tokio::time::{sleep, timeout};
 
@@ -14,10 +19,11 @@ use super::{
     error::{self, Refusal},
     record::read_push,
     route::Route,
+    shared::Shared,
 };
 use crate::store::{Notice, Notify};
 
-/// How often the subscription is checked for a silent link, and for a primary that has been replaced.
+/// How often the subscriptions are checked for a silent link, and for a primary that has been replaced.
 const PING: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LAST_RETRY: Duration = Duration::from_millis(500);
@@ -28,11 +34,15 @@ pub(super) async fn run(store: &RedisStore, notify: &Notify) {
     let (shared, mut pause) = (&store.shared, FIRST_RETRY);
     loop {
         match timeout(shared.request_timeout, subscribe(store)).await {
-            Ok(Ok((subscription, endpoint))) => {
+            Ok(Ok((subscriptions, sources))) => {
                 *shared.no_pushes.lock() = None;
                 shared.set_listening(true);
                 notify(&[Notice::All]);
-                receive(store, subscription, &endpoint, notify).await;
+                let receivers = subscriptions.into_iter().map(|it| Box::pin(receive(shared, it, notify)));
+                tokio::select! {
+                    _ = select_all(receivers) => {}
+                    () = until_replaced(store, &sources) => {}
+                }
                 shared.set_listening(false);
                 pause = FIRST_RETRY;
             }
@@ -47,25 +57,40 @@ pub(super) async fn run(store: &RedisStore, notify: &Notify) {
     }
 }
 
-async fn endpoints(route: Arc<dyn Route>) -> Result<Vec<Endpoint>, StoreError> {
+/// A primary, and the node that it is.
+type Source = (Endpoint, u32);
+
+/// Those that are in reach.
+async fn sources(route: Arc<dyn Route>) -> Result<BTreeSet<Source>, StoreError> {
     let primaries = route.primaries(false).await?.into_iter().flatten();
-    Ok(primaries.map(|primary| primary.connection.endpoint.clone()).collect())
+    Ok(primaries.map(|primary| (primary.connection.endpoint.clone(), primary.view().node)).collect())
 }
 
-/// In a Cluster any node will do, since each passes on what the others publish.
-async fn subscribe(store: &RedisStore) -> Result<(PubSub, Endpoint), StoreError> {
-    let candidates = endpoints(store.on_own_route(super::health::reachable).await?).await?;
-    let endpoint = candidates.choose(&mut rand::rng()).cloned();
-    let endpoint = endpoint.ok_or_else(|| StoreError::unavailable("no primary is in reach"))?;
-    let mut subscription = store.shared.dialer.subscriber(&endpoint).await?;
-    let subscribed = subscription.subscribe(store.shared.names.channel()).await;
-    subscribed.map_err(|cause| error::failed(&endpoint, &cause))?;
-    Ok((subscription, endpoint))
+async fn subscribe(store: &RedisStore) -> Result<(Vec<PubSub>, BTreeSet<Source>), StoreError> {
+    let sources = sources(store.on_own_route(super::health::reachable).await?).await?;
+    if sources.is_empty() {
+        return Err(StoreError::unavailable("no primary is in reach"));
+    }
+    let subscriptions = sources.iter().map(|(endpoint, node)| async move {
+        let mut subscription = store.shared.dialer.subscriber(endpoint).await?;
+        let subscribed = subscription.subscribe(store.shared.names.channel(*node)).await;
+        subscribed.map(|()| subscription).map_err(|cause| error::failed(endpoint, &cause))
+    });
+    Ok((try_join_all(subscriptions).await?, sources))
 }
 
-/// Returns when the subscription is no longer of use.
-async fn receive(store: &RedisStore, subscription: PubSub, endpoint: &Endpoint, notify: &Notify) {
-    let shared = &store.shared;
+async fn until_replaced(store: &RedisStore, subscribed: &BTreeSet<Source>) {
+    loop {
+        sleep(PING).await;
+        let current = timeout(store.shared.request_timeout, store.on_own_route(sources)).await;
+        if matches!(current, Ok(Ok(current)) if current != *subscribed) {
+            return;
+        }
+    }
+}
+
+/// Returns when the link has failed.
+async fn receive(shared: &Shared, subscription: PubSub, notify: &Notify) {
     let (mut commands, messages) = subscription.split();
     let pass_on = async {
         let (mut at_hand, mut notices) = (messages.ready_chunks(256), Vec::new());
@@ -85,10 +110,6 @@ async fn receive(store: &RedisStore, subscription: PubSub, endpoint: &Endpoint, 
                 // A refusal shows as well that the link is alive.
                 Ok(Err(cause)) if cause.code().is_some() => {}
                 _ => return,
-            }
-            let current = timeout(shared.request_timeout, store.on_own_route(endpoints)).await;
-            if matches!(current, Ok(Ok(primaries)) if !primaries.contains(endpoint)) {
-                return;
             }
         }
     };

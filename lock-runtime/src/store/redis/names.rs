@@ -61,9 +61,10 @@ impl Names {
         Helpers { mark: self.helper(&format!("mark{tag}")), spent: self.helper(&format!("spent:{client}{tag}")) }
     }
 
-    /// Where this client's pushes come. `line.lua` builds the same name from the mark's.
-    pub fn channel(&self) -> String {
-        self.helper(&format!("wake:{}", self.client.simple()))
+    /// Where this client's pushes come from one node. `line.lua` builds the same name from the mark's.
+    pub fn channel(&self, node: u32) -> String {
+        let node = if node == 0 { String::new() } else { format!(":{node}") };
+        self.helper(&format!("wake:{}{node}", self.client.simple()))
     }
 
     fn helper(&self, name: &str) -> String {

@@ -31,6 +31,28 @@ async fn keys_in_many_slots_share_a_script_call_on_each_node() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn push_is_heard_on_the_node_that_sends_it_and_on_no_other() {
+    let servers = Cluster::start(false, PATIENCE, &Setup::default());
+    let (first, second) = connect_two(&servers.url()).await;
+    for (index, node) in servers.nodes.iter().enumerate() {
+        let ((key, _), mut connection) = (key_on(&servers, index), node.connection());
+        let mut spy = connection.as_pubsub();
+        spy.psubscribe("*").unwrap();
+        spy.set_read_timeout(Some(PATIENCE)).unwrap();
+        let holder = Holder::enter(first.lock(&key)).await;
+        let waiter = spawn(second.lock(&key).run(async {}));
+        until_waiting(&first, &key, 1).await;
+        holder.finish().await;
+        waiter.await.unwrap().unwrap();
+
+        let channel = spy.get_message().unwrap().get_channel_name().to_owned();
+        let is_heard = |node: &Redis| node.query::<(String, u32)>(&["PUBSUB", "NUMSUB", &channel]).1 == 1;
+        let hearers = || (0..3).filter(|index| is_heard(&servers.nodes[*index])).collect::<Vec<_>>();
+        eventually("its own node hears the channel", async || hearers() == [index]).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn holder_survives_the_promotion_of_a_replica_that_lacks_its_lock() {
     let mut servers = Cluster::start(true, PATIENCE, &Setup::default());
     let (url, (key, _), (elsewhere, _)) = (servers.url(), key_on(&servers, 1), key_on(&servers, 0));

@@ -6,7 +6,7 @@ local PLACE, PLACE_TEXT = 1000, '1000'
 -- else the count of permits.
 local READ, WRITE_TERMS, SHORTEST = 65535, '\0\0', 31
 
--- The name of a client's channel, from the mark's or the gate's.
+-- The name of a client's channel on this node, from the mark's or the gate's.
 local function channel_of(helper, client)
-  return helper:match('^(.*lock:)mark') .. 'wake:' .. client
+  return helper:match('^(.*lock:)mark') .. 'wake:' .. client .. (node == 0 and '' or (':%d'):format(node))
 end
