@@ -11,13 +11,13 @@ use tokio::net::TcpSocket;
 /// Below the range of outgoing connections, even with the 10,000 that Redis adds for its cluster bus.
 const PORTS: Range<u16> = 12_000..22_000;
 
-/// A free TCP port, reserved until it is dropped, also while its server is down.
+/// A free TCP port, reserved for as long as this process lives: a manager whose test is over dials its store
+/// until its releases lapse, and must not reach another test's.
 ///
 /// The reservation is the UDP port of the same number, which only one process can hold.
 #[derive(Debug)]
 pub struct Port {
     address: SocketAddr,
-    _reservation: UdpSocket,
 }
 
 impl Port {
@@ -33,7 +33,8 @@ impl Port {
         let probe = TcpSocket::new_v4()?;
         probe.set_reuseaddr(true)?;
         probe.bind(address)?;
-        Ok(Self { address, _reservation: reservation })
+        std::mem::forget(reservation);
+        Ok(Self { address })
     }
 
     /// The port's number, which is also what it displays as.

@@ -227,7 +227,8 @@ struct Moody {
 impl Link for Moody {
     async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
         let answer = |request: &Request| {
-            let valid_for = Some(request.lease);
+            // Only this grant can lapse, so that a stall costs no other.
+            let valid_for = (&*request.key == "expired").then_some(request.lease);
             match (request.action, if self.failing.load(SeqCst) { &*request.key } else { "" }) {
                 (Action::Acquire { .. }, "unsupported") => Answer::Failed(StoreError::unsupported("no such mode")),
                 (Action::Acquire { .. }, _) => Answer::Granted(Grant::new(1, None, valid_for)),
@@ -283,7 +284,7 @@ async fn moody() -> (LockManager, Moody) {
 async fn failed_renewals_and_releases_are_counted_and_logged() {
     let _turn = FAILING.lock().await;
     let (locks, store) = moody().await;
-    let hold = async |key| locks.lock(key).label("moody").acquire().await.unwrap();
+    let hold = async |key| locks.lock(key).lease(seconds(6)).label("moody").acquire().await.unwrap();
     let (gone, expired, unreleased) = (hold("gone").await, hold("expired").await, hold("unreleased").await);
     let failures = || ["lock_renewal_failures_total", "lock_release_failures_total"].map(value);
     let before = failures();
@@ -324,7 +325,7 @@ async fn a_quiet_period_is_logged_with_its_opt_out() {
     let _turn = FAILING.lock().await;
     LazyLock::force(&METRICS);
     let redis = lock_tests::Redis::start();
-    let locks = LockManager::connect(redis.url()).await.unwrap();
+    let locks = LockManager::builder(redis.url()).request_timeout(lock_tests::PATIENCE).connect().await.unwrap();
     locks.lock("before").run(async {}).await.unwrap();
     redis.query::<()>(&["FLUSHALL"]);
     locks.lock("after").wait(Duration::ZERO).acquire().await.unwrap_err();

@@ -27,7 +27,9 @@ impl Shop {
             let mut copy = Server::new();
             let mut command = Command::new(env!("CARGO_BIN_EXE_orders"));
             command.env("DATABASE_URL", format!("postgres://postgres@{database}/postgres"));
-            command.env("LOCK_URL", format!("{}?{settings}", redis.url())).env("LISTEN", copy.address().to_string());
+            command
+                .env("LOCK_URL", format!("{}?request_timeout=30s&{settings}", redis.url()))
+                .env("LISTEN", copy.address().to_string());
             copy.spawn(command, accepts);
             copy
         });
@@ -116,7 +118,7 @@ fn the_write_of_a_holder_paused_past_its_lease_is_refused() {
 #[tokio::test]
 async fn a_busy_lock_is_429_and_an_outage_503() {
     let mut shop = Shop::open("wait=1s", 1);
-    let rival = LockManager::connect(shop.redis.url()).await.unwrap();
+    let rival = LockManager::builder(shop.redis.url()).request_timeout(PATIENCE).connect().await.unwrap();
     let _held = rival.lock("stock:tea").acquire().await.unwrap();
     assert_eq!(status(shop.order(0, "a")), 429);
     assert_eq!(shop.get(0, "health").0, 200);
@@ -138,7 +140,7 @@ fn sigterm_finishes_the_running_order_refuses_the_waiting_one_and_frees_the_key(
     let (running, write) = shop.order_with_held_write();
     let waiting = shop.order(1, "waiting");
     let runtime = tokio::runtime::Runtime::new().unwrap();
-    let locks = runtime.block_on(LockManager::connect(shop.redis.url())).unwrap();
+    let locks = runtime.block_on(LockManager::builder(shop.redis.url()).request_timeout(PATIENCE).connect()).unwrap();
     block_until("it waits", || runtime.block_on(locks.inspect("stock:tea")).unwrap().unwrap().waiters == 1);
 
     shop.copies[..2].iter_mut().for_each(|copy| copy.process().signal(Signal::TERM));

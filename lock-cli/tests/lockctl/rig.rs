@@ -26,7 +26,7 @@ impl Rig {
     /// On the file store.
     pub fn new() -> Self {
         let rig = Self::on("");
-        Self { url: format!("file://{}/locks", rig.dir.path().display()), ..rig }
+        Self { url: format!("file://{}/locks?request_timeout=30s", rig.dir.path().display()), ..rig }
     }
 
     pub fn on(url: &str) -> Self {

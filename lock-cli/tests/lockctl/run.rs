@@ -120,6 +120,7 @@ fn a_waiter_that_is_ended_never_runs() {
         let done = waiter.wait();
         assert!(done.status.code() == Some(143) || done.status.signal() == Some(9), "{done:?}");
         block_until("it has left the line", || rig.show("k")["waiters"] == 0);
+        assert_eq!(done.out, "");
     }
 }
 

@@ -7,7 +7,8 @@ use crate::{rig::Rig, run::STUBBORN};
 fn finds_and_frees_a_stuck_job(rig: &Rig) {
     let earlier: i64 = rig.run("k --wait 20s", "echo $LOCK_TOKEN").finish().exits(0).out.trim().parse().unwrap();
     assert_eq!(rig.lockctl(&["doctor", "--json"]).exits(0).json()["state"], "ready");
-    let mut stuck = rig.running("k --lease 6s --kill-after 1m", &format!("echo $LOCK_TOKEN > token; {STUBBORN}"));
+    let mut stuck =
+        rig.running("k --wait 20s --lease 6s --kill-after 1m", &format!("echo $LOCK_TOKEN > token; {STUBBORN}"));
     let token = rig.read("token");
     assert!(token.parse::<i64>().unwrap() > earlier);
     let _other = rig.hold("other");
@@ -101,7 +102,7 @@ mod redis {
         let redis = Redis::start();
         let rig = Rig::on(&redis.url());
         let proxy = lock_tests::Proxy::start(redis.address());
-        let options = format!("k --lease 6s --kill-after 1m --store redis://{}", proxy.address());
+        let options = format!("k --wait 20s --lease 15s --kill-after 1m --store redis://{}", proxy.address());
         let mut running = rig.running(&options, STUBBORN);
         let rival = rig.rival(&rig.read("started"));
         proxy.silence();

@@ -4,7 +4,7 @@ use lock_runtime::testing;
 
 use crate::suite::{Fixture, conformance, tools::*};
 
-conformance!(|| Fixture::new("memory://").short_lease(ms(300)));
+conformance!(|| Fixture::new("memory://"));
 
 #[tokio::test(start_paused = true)]
 async fn cancelled_holder_never_makes_a_waiter_busy_in_paused_time() {

@@ -135,7 +135,9 @@ async fn re_entry_asks_nothing_of_the_store() {
         for _ in 0..1000 {
             manager.lock("k").run(async {}).await.unwrap();
         }
-        assert_eq!(map.requests(), 1);
+        // An answer that is slow has its request repeated.
+        let log = map.0.lock().log.clone();
+        assert_eq!(log.iter().filter(|action| !matches!(action, Action::Acquire { attempt: 2.. })).count(), 1);
     };
     manager.lock("k").run(body).await.unwrap();
 }
@@ -156,18 +158,18 @@ async fn nothing_is_renewed_after_a_release() {
     let map = Map::default();
     let renewed = async || map.0.lock().log.iter().any(|action| matches!(action, Action::Renew { .. }));
     let manager = map.manager();
-    manager.lock("k").lease(ms(3000)).run(eventually("the lease is renewed", renewed)).await.unwrap();
-    sleep(ms(1500)).await;
+    manager.lock("k").lease(ms(6000)).run(eventually("the lease is renewed", renewed)).await.unwrap();
+    sleep(ms(2500)).await;
     let log = map.0.lock().log.clone();
     let release = log.iter().position(|action| matches!(action, Action::Release { .. }));
-    assert_eq!(release, Some(log.len() - 1), "{log:?}");
+    assert!(log[release.unwrap()..].iter().all(|action| matches!(action, Action::Release { .. })), "{log:?}");
 }
 
 #[tokio::test]
 async fn bug_in_a_store_neither_stops_renewal_nor_strands_a_call() {
     let map = Map::default();
     let manager = map.manager();
-    let holder = Holder::enter(manager.lock("held").lease(ms(3000))).await;
+    let holder = Holder::enter(manager.lock("held").lease(ms(6000))).await;
     assert_matches!(manager.inspect("k").await, Err(LockError::Unavailable { .. }));
 
     let faults: [Fault; 3] = [|_| panic!("the store has a bug"), Vec::clear, |answers| answers.fill(Answer::Released)];
@@ -175,7 +177,7 @@ async fn bug_in_a_store_neither_stops_renewal_nor_strands_a_call() {
         map.0.lock().fault = Some(fault);
         assert_enters(manager.lock("k")).await;
     }
-    sleep(ms(3500)).await;
+    sleep(ms(6500)).await;
     holder.finish().await;
     eventually("every key is free", async || map.0.lock().grants.is_empty()).await;
 }

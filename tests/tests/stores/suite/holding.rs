@@ -81,8 +81,8 @@ pub async fn max_hold_of_the_manager_is_the_default(t: &Test<'_>) {
 pub async fn max_hold_counts_from_entry(t: &Test<'_>) {
     let manager = t.manager().await;
     let holder = Holder::enter(manager.lock("k")).await;
-    let waiter = spawn(manager.lock("k").max_hold(ms(1500)).run(sleep(ms(10))));
-    sleep(ms(1600)).await;
+    let waiter = spawn(manager.lock("k").max_hold(ms(4000)).run(sleep(ms(10))));
+    sleep(ms(4100)).await;
     holder.finish().await;
     waiter.await.unwrap().unwrap();
 

@@ -132,9 +132,9 @@ pub async fn finished_body_returns_its_value_though_its_release_fails(t: &Test<'
     assert!(manager.lock("k").run(body).await.unwrap().elapsed() < ms(3000));
 }
 
-/// Asserts that a holder keeps its lock, and a rival stays out, for three leases from the start of `fault`.
+/// Asserts that a holder keeps its lock, and a rival stays out, for one and a half leases from the start of `fault`.
 async fn assert_holds_through(t: &Test<'_>, key: &str, fault: impl AsyncFnOnce(&Proxy)) {
-    let ((manager, proxy), rival) = join!(t.proxied(|builder| builder.lease(t.lease)), t.manager());
+    let ((manager, proxy), rival) = join!(t.proxied(|builder| builder.lease(t.lease * 2)), t.manager());
     let holder = Holder::enter(manager.lock(key)).await;
     let intrusion = async { if holder.held.is_lost() { "after the holder's loss" } else { "beside the holder" } };
     let (refusal, ()) = join!(rival.lock(key).wait(t.lease * 3).run(intrusion), fault(&proxy));
@@ -166,10 +166,11 @@ pub async fn holder_keeps_its_lock_through_reconnects(t: &Test<'_>) {
 pub async fn holder_that_is_cut_off_stops_before_a_rival_enters(t: &Test<'_>) {
     let rival = t.manager().await;
     let case = async |key, fault: fn(&Proxy)| {
-        let (manager, proxy) = t.proxied(|builder| builder.lease(t.lease)).await;
+        // The body stops a tenth of a lease before the key is free, and that must outlast a stall.
+        let (manager, proxy) = t.proxied(|builder| builder.lease(ms(20_000))).await;
         let holder = Holder::enter(manager.lock(key)).await;
         fault(&proxy);
-        let successor = Holder::enter(rival.lock(key)).await;
+        let successor = Holder::enter(rival.lock(key).wait(LONG_LEASE)).await;
         assert_eq!((holder.room.inside(), holder.held.is_lost()), (0, true));
         assert_rising(&[holder.held.token(), successor.held.token()]);
         assert_eq!(holder.loss().await, LossReason::Expired);

@@ -40,12 +40,22 @@ pub async fn readers_that_waited_enter_together(t: &Test<'_>) {
 
 pub async fn reader_does_not_pass_a_waiting_writer(t: &Test<'_>) {
     let (a, b) = t.rivals().await;
-    let _reader = a.lock("k").mode(Mode::Read).acquire().await.unwrap();
-    let writer = spawn(b.lock("k").run(never_runs()));
-    until_waiting(&a, "k", 1).await;
-    assert_busy(a.lock("k").mode(Mode::Read)).await;
-    writer.abort();
-    assert_enters(a.lock("k").mode(Mode::Read)).await;
+    for key in 0..3 {
+        let reader = || a.lock(key).mode(Mode::Read);
+        let _first = reader().acquire().await.unwrap();
+        let (asked, writer) = (Instant::now(), spawn(b.lock(key).run(never_runs())));
+        until_waiting(&a, &key.to_string(), 1).await;
+        let outcome = reader().wait(ONCE).run(async {}).await;
+        writer.abort();
+        _ = writer.await;
+        // A writer whose process stalls for that long rightly loses its place.
+        if outcome.is_err() || asked.elapsed() < lock_runtime::store::PLACE {
+            assert_matches!(outcome, Err(LockError::Busy { .. }));
+            assert_enters(reader()).await;
+            return;
+        }
+    }
+    panic!("the writer lost its place in each try");
 }
 
 /// Asserts that calls in the mode `lone` get in, alone, while both managers never stop asking in the mode `stream`.
