@@ -50,8 +50,8 @@ impl LockManager {
 
     /// Revokes whoever holds `key`, and returns how many holders that was.
     ///
-    /// A holder is told and cannot renew. The key is free once it lets go or its lease ends, so this never
-    /// makes two holders. It also ends a `min_hold`.
+    /// A holder is told and cannot renew. The key is free once it lets go or its lease ends, as after any
+    /// other loss. It also ends a `min_hold`.
     pub async fn force_release(&self, key: &str) -> Result<usize, LockError> {
         self.revoke(key, None).await
     }
