@@ -95,7 +95,7 @@ impl Directory {
                     edit(at, &mut ledger, round);
                     let after = ledger.encode();
                     if after != before {
-                        changes.push((at, after, ledger.newly_next(&next).collect::<Vec<_>>()));
+                        changes.push((at, after, ledger.newly_next(next).collect::<Vec<_>>()));
                     }
                 }
                 if !changes.is_empty() {

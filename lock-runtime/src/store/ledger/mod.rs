@@ -5,23 +5,24 @@
 //! [`next`](Ledger::next) are woken, and ask again.
 //!
 //! Nothing here does I/O or reads a clock. A store reads the record, calls [`Ledger::expire`] and
-//! [`Ledger::apply`], and writes the record back if nobody else has changed it meanwhile.
+//! [`Ledger::apply_all`], and writes the record back if nobody else has changed it meanwhile.
 
+mod batch;
 mod record;
 #[cfg(test)]
 mod tests;
 
 use std::time::{Duration, SystemTime};
 
-use lock_core::{Mode::Permits, Occupancy, StoreError};
+use lock_core::{Occupancy, StoreError};
 use smallvec::SmallVec;
 use uuid::Uuid;
 
-use self::record::{Caller, Holder, Place, Refusal};
+use self::record::Holder;
 pub(crate) use self::record::{Ledger, Revoked};
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
 pub(crate) use self::record::{StoredClaim, StoredMode};
-use super::{Action, Answer, ClaimId, Client, Grant, HolderInfo, LockInfo, PLACE, Request};
+use super::{ClaimId, Client, HolderInfo, LockInfo, PLACE, Request};
 
 /// Microseconds since 1970, on the store's clock.
 pub(crate) type Micros = u64;
@@ -111,108 +112,15 @@ impl Ledger {
         self.expire(now);
     }
 
-    /// Carries out one request. For a new grant, `draw` gives the sequence for [`Grant::new`].
+    /// [`apply_all`](Self::apply_all) for one request.
+    #[cfg(test)]
     pub fn apply(
         &mut self,
         request: &Request,
         context: Context<'_>,
-        draw: impl FnOnce() -> Result<i64, StoreError>,
-    ) -> Answer {
-        let held = self.holders.iter().position(|holder| holder.claim == request.claim);
-        let valid_for = context.leases.then_some(request.lease);
-        match (request.action, held) {
-            (Action::Release { in_doubt, .. }, _) => self.release(request, held, in_doubt, context.now),
-            (Action::Acquire { .. }, None) => self.acquire(request, context, draw).unwrap_or_else(Answer::Failed),
-            (Action::Renew { .. }, None) => Answer::Gone,
-            (_, Some(at)) if self.holders[at].ended => Answer::Gone,
-            (action, Some(at)) if self.holders[at].revoked.covers(action, self.holders[at].token()) => Answer::Revoked,
-            (Action::Acquire { .. }, Some(at)) => {
-                let holder = self.extend(at, request, context);
-                Answer::Granted(Grant::new(holder.sequence, holder.permit, valid_for))
-            }
-            (Action::Renew { token, held_for, .. }, Some(at)) => {
-                let holder = self.extend(at, request, context);
-                holder.revoked = Revoked::No;
-                if token > holder.token() && holder.tokens().contains(&token) {
-                    holder.hand_overs = token - holder.tokens().start;
-                    holder.since = context.now.saturating_sub(after(0, held_for));
-                }
-                Answer::Renewed { valid_for }
-            }
-        }
-    }
-
-    fn acquire(
-        &mut self,
-        request: &Request,
-        context: Context<'_>,
-        draw: impl FnOnce() -> Result<i64, StoreError>,
-    ) -> Result<Answer, StoreError> {
-        let (claim, mode, now) = (request.claim, request.mode, context.now);
-        if self.refusals.iter().any(|refusal| refusal.claim == claim) {
-            return Ok(Answer::Gone);
-        }
-        let position = self.line.iter().position(|place| place.claim == claim);
-        let ahead = &self.line[..position.unwrap_or(self.line.len())];
-        let mut modes = self.holders.iter().map(|holder| holder.mode).chain(ahead.iter().map(|place| place.mode));
-        let occupancy: Occupancy = modes.clone().collect();
-        if let (Permits(asked), Some(Permits(found))) = (mode, modes.find(|other| other.contradicts(mode))) {
-            return Err(StoreError::permits_differ(asked, found));
-        }
-
-        if !occupancy.admits(mode) {
-            let ends = self.holders.iter().map(Holder::ends_at).chain(ahead.iter().map(|place| place.until));
-            let retry_after = ends.min().map(|end| Duration::from_micros(end.saturating_sub(now).max(1000)));
-            let until = after(now, PLACE + PLACE_SLACK);
-            match position.map(|at| &mut self.line[at]) {
-                Some(place) if place.until < after(now, PLACE) => place.until = until,
-                Some(_) => {}
-                None => self.line.push(Place { claim, mode, since: now, until }),
-            }
-            return Ok(Answer::Queued { retry_after: retry_after.filter(|wait| *wait < PLACE / 2) });
-        }
-
-        let sequence = draw()?;
-        let permit = matches!(mode, Permits(_)).then(|| self.free_permit());
-        self.line.retain(|place| place.claim != claim);
-        self.holders.push(Holder::new(claim, mode, permit, sequence, now));
-        self.extend(self.holders.len() - 1, request, context);
-        Ok(Answer::Granted(Grant::new(sequence, permit, context.leases.then_some(request.lease))))
-    }
-
-    /// The lowest index that no holder has.
-    fn free_permit(&self) -> u32 {
-        let mut taken: Vec<_> = self.holders.iter().filter_map(|holder| holder.permit).collect();
-        taken.sort_unstable();
-        (0..).zip(taken).take_while(|(index, permit)| index == permit).count() as u32
-    }
-
-    fn extend(&mut self, at: usize, request: &Request, context: Context<'_>) -> &mut Holder {
-        let Client { host, pid, .. } = context.client;
-        let caller = self.intern(Caller { host: host.clone(), pid: *pid, origin: request.origin.to_string() });
-        let holder = &mut self.holders[at];
-        holder.caller = caller;
-        // A request that was overtaken must not cut short what a later one was promised.
-        holder.until = holder.until.max(context.leases.then(|| after(context.now, request.lease)));
-        holder.keep(request.keep, context.now);
-        holder
-    }
-
-    fn release(&mut self, request: &Request, held: Option<usize>, in_doubt: bool, now: Micros) -> Answer {
-        let claim = request.claim;
-        match held {
-            Some(at) if request.keep.is_zero() || self.holders[at].is_revoked() => drop(self.holders.remove(at)),
-            Some(at) => {
-                self.holders[at].ended = true;
-                self.holders[at].keep(request.keep, now);
-            }
-            None => self.line.retain(|place| place.claim != claim),
-        }
-        if in_doubt {
-            self.refusals.retain(|refusal| refusal.claim != claim);
-            self.refusals.push(Refusal { claim, until: after(now, REFUSAL) });
-        }
-        Answer::Released
+        draw: impl FnMut() -> Result<i64, StoreError>,
+    ) -> super::Answer {
+        self.apply_all([request].into_iter(), context, None, draw).remove(0)
     }
 
     /// The waiting claims that would be granted if they asked now, in order.
@@ -226,17 +134,9 @@ impl Ledger {
     }
 
     /// The claims that are next now, and were not among those that were next `before` a change.
-    pub fn newly_next(&self, before: &[ClaimId]) -> impl Iterator<Item = ClaimId> {
-        self.next().filter(|claim| !before.contains(claim))
-    }
-
-    /// When a waiting claim that no push can reach should ask again: soon while the line moves
-    /// and few are ahead of it, and with jitter.
-    pub fn poll_after(&self, claim: ClaimId, now: Micros) -> Option<Duration> {
-        let (ahead, place) = (0..).zip(&self.line).find(|(_, place)| place.claim == claim)?;
-        let moved = self.holders.iter().map(|holder| holder.since).max().unwrap_or(now).max(place.since);
-        let pause = (now.saturating_sub(moved) / 16 + ahead * 1000).clamp(500, 50_000);
-        Some(Duration::from_micros(rand::random_range(pause / 2..=pause)))
+    pub fn newly_next(&self, mut before: Vec<ClaimId>) -> impl Iterator<Item = ClaimId> {
+        before.sort_unstable();
+        self.next().filter(move |claim| before.binary_search(claim).is_err())
     }
 
     /// Does what [`Store::revoke`](super::Store::revoke) says, and returns the claims that it hit.

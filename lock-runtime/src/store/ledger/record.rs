@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Micros, after};
-use crate::store::{Action, ClaimId, Grant};
+use crate::store::{Action, ClaimId, Client, Grant};
 
 const VERSION: u8 = 1;
 
@@ -118,7 +118,7 @@ impl Ledger {
         if self.is_empty() {
             return Vec::new();
         }
-        let mut bytes = Vec::with_capacity(160);
+        let mut bytes = Vec::with_capacity(128 + 56 * self.holders.len() + 40 * self.line.len());
         bytes.push(VERSION);
         postcard::to_extend(self, bytes).expect("a ledger has nothing that postcard refuses")
     }
@@ -135,11 +135,13 @@ impl Ledger {
         }
     }
 
-    /// The index of `caller`, which is added if it is new.
-    pub(super) fn intern(&mut self, caller: Caller) -> usize {
-        if let Some(at) = self.callers.iter().position(|known| *known == caller) {
+    /// The index of a caller, which is added if it is new.
+    pub(super) fn intern(&mut self, Client { host, pid, .. }: &Client, origin: &str) -> usize {
+        let is_known = |known: &Caller| known.pid == *pid && known.origin == origin && known.host == *host;
+        if let Some(at) = self.callers.iter().position(is_known) {
             return at;
         }
+        let caller = Caller { host: host.clone(), pid: *pid, origin: origin.to_owned() };
         match (0..self.callers.len()).find(|at| self.holders.iter().all(|holder| holder.caller != *at)) {
             Some(unused) => {
                 self.callers[unused] = caller;

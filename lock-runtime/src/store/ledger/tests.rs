@@ -1,11 +1,11 @@
 use lock_core::{
-    Mode::{self, Read, Write},
+    Mode::{self, Permits, Read, Write},
     StoreErrorKind,
 };
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
-use crate::store::Origin;
+use crate::store::{Action, Answer, Grant, Origin};
 
 const LEASE: Duration = Duration::from_secs(10);
 const ACQUIRE: Action = Action::Acquire { attempt: 1 };
@@ -25,21 +25,28 @@ struct Key {
     sequence: i64,
     keep: Duration,
     without_leases: bool,
+    polling: Option<u32>,
 }
 
 impl Key {
     fn send(&mut self, serial: u64, mode: Mode, action: Action) -> Answer {
-        let (claim, origin) = (ClaimId { client: CLIENT, serial }, Origin::Function("f"));
-        let request =
-            Request { action, key: "k".into(), claim, mode, lease: LEASE, keep: self.keep, fair: false, origin };
+        self.send_all(&[(serial, mode, action)]).remove(0)
+    }
+
+    fn send_all(&mut self, batch: &[(u64, Mode, Action)]) -> Vec<Answer> {
+        let request = |&(serial, mode, action): &(u64, Mode, Action)| {
+            let (claim, origin) = (ClaimId { client: CLIENT, serial }, Origin::Function("f"));
+            Request { action, key: "k".into(), claim, mode, lease: LEASE, keep: self.keep, fair: false, origin }
+        };
+        let requests: Vec<_> = batch.iter().map(request).collect();
         let client = Client { id: CLIENT, host: "h".into(), pid: 9 };
         let context = Context { client: &client, now: self.now, leases: !self.without_leases };
-        let answer = self.ledger.apply(&request, context, || {
+        let answers = self.ledger.apply_all(requests.iter(), context, self.polling, || {
             self.sequence += 1;
             Ok(self.sequence)
         });
         self.ledger = Ledger::decode(&self.ledger.encode()).unwrap();
-        answer
+        answers.into_vec()
     }
 
     fn acquire(&mut self, serial: u64, mode: Mode) -> Option<Grant> {
@@ -98,14 +105,18 @@ fn silent_waiters_lose_their_places_together() {
 
 #[test]
 fn polls_slow_down_behind_a_long_holder_and_speed_up_once_the_line_moves() {
-    let mut key = Key::default();
-    let pause = |key: &Key| key.ledger.poll_after(ClaimId { client: CLIENT, serial: 3 }, key.now).unwrap().as_millis();
+    let mut key = Key { polling: Some(1), ..Key::default() };
+    let pause = |key: &mut Key| match key.send(3, Write, ACQUIRE) {
+        Answer::Queued { retry_after: Some(pause) } => pause.as_millis(),
+        other => panic!("{other:?}"),
+    };
     (1..=3).for_each(|serial| _ = key.acquire(serial, Write));
     key.pass(PLACE);
-    assert!((25..=50).contains(&pause(&key)));
+    key.acquire(2, Write);
+    assert!((25..=50).contains(&pause(&mut key)));
     key.send(1, Write, RELEASE);
     assert!(key.acquire(2, Write).is_some());
-    assert_eq!(pause(&key), 0);
+    assert_eq!(pause(&mut key), 0);
 }
 
 #[test]
@@ -229,6 +240,44 @@ fn random_requests_never_overlap_and_next_is_who_gets_in() {
 }
 
 #[test]
+fn batch_does_what_its_requests_do_one_by_one() {
+    let mut random = StdRng::seed_from_u64(1);
+    let doubt = Action::Release { in_doubt: true, repeat: false };
+    let mixes =
+        [&[Write, Read, Read, Permits(2)][..], &[Permits(3), Permits(3), Permits(3), Permits(4)], &[Permits(9)]];
+    for modes in mixes {
+        let (mut together, mut apart) = (Key::default(), Key::default());
+        for _ in 0..1000 {
+            let span = Duration::from_millis(random.random_range(0..900));
+            let keep = if random.random_bool(0.1) { PLACE } else { Duration::ZERO };
+            for key in [&mut together, &mut apart] {
+                key.pass(span);
+                key.keep = keep;
+            }
+            let request = |_| {
+                let serial = random.random_range(0..16);
+                let action = match random.random_range(0..100) {
+                    0 => doubt,
+                    1..10 => RENEW,
+                    10..50 => RELEASE,
+                    _ => ACQUIRE,
+                };
+                (serial, modes[serial as usize % modes.len()], action)
+            };
+            let batch: Vec<_> = (0..20).map(request).collect();
+            for (answer, &(serial, mode, action)) in together.send_all(&batch).into_iter().zip(&batch) {
+                match (answer, apart.send(serial, mode, action)) {
+                    (Answer::Queued { .. }, Answer::Queued { .. }) => {}
+                    (answer, alone) => assert_eq!(format!("{answer:?}"), format!("{alone:?}")),
+                }
+            }
+            assert_eq!(together.ledger, apart.ledger);
+        }
+        assert!(apart.sequence > 200, "only {} grants were compared", apart.sequence);
+    }
+}
+
+#[test]
 fn released_grant_that_is_kept_is_not_revived_by_a_late_request() {
     let mut key = Key { keep: LEASE, ..Key::default() };
     key.acquire(1, Write);
@@ -301,5 +350,5 @@ fn change_wakes_only_those_that_it_lets_in() {
     key.send(1, Permits(2), RELEASE);
     let before: Vec<_> = key.ledger.next().collect();
     key.send(2, Permits(2), RELEASE);
-    assert_eq!(key.ledger.newly_next(&before).map(|claim| claim.serial).collect::<Vec<_>>(), [4]);
+    assert_eq!(key.ledger.newly_next(before).map(|claim| claim.serial).collect::<Vec<_>>(), [4]);
 }

@@ -41,21 +41,16 @@ impl Link for TableLink {
         let mut answers = vec![Answer::Released; batch.len()];
         let edit = |job: usize, ledger: &mut Ledger, moment: &mut Moment| {
             let context = Context { client: &table.client, now: moment.now, leases: true };
-            for release in &overtaken[job] {
-                ledger.apply(release, context, || moment.draw());
-            }
+            let all = overtaken[job].iter().chain(requests(job));
+            let own = ledger.apply_all(all, context, (!pushes).then_some(1), || moment.draw());
             let mut durable = false;
-            for &at in &keys[job] {
-                let request = &batch[at];
-                answers[at] = ledger.apply(request, context, || moment.draw());
-                match &mut answers[at] {
-                    Answer::Granted(_) | Answer::Renewed { .. } => durable = true,
-                    Answer::Released => durable |= !request.keep.is_zero(),
-                    Answer::Queued { retry_after } if !pushes => {
-                        *retry_after = ledger.poll_after(request.claim, context.now);
-                    }
-                    _ => {}
-                }
+            for (&at, answer) in keys[job].iter().zip(own.into_iter().skip(overtaken[job].len())) {
+                durable |= match answer {
+                    Answer::Granted(_) | Answer::Renewed { .. } => true,
+                    Answer::Released => !batch[at].keep.is_zero(),
+                    _ => false,
+                };
+                answers[at] = answer;
             }
             Edit { durable, timed: !requests(job).all(frees), woken: Vec::new() }
         };

@@ -160,7 +160,7 @@ fn draft(
     let sequence = if old.version == 0 { base - 1 } else { old.sequence };
     let mut moment = Moment { now: now.latest, started, base, sequence };
     let mut edit = edit(&mut ledger, &mut moment);
-    edit.woken.extend(ledger.newly_next(&next));
+    edit.woken.extend(ledger.newly_next(next));
 
     let record = ledger.encode();
     let writes = edit.durable || record != old.record;
