@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::{MetadataExt, chown},
+    os::unix::fs::{FileTypeExt, MetadataExt, chown},
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
@@ -159,6 +159,30 @@ async fn clients_exclude_each_other_again_after_the_directory_is_moved_or_delete
         let guard = survivor.lock("k").acquire().await.unwrap();
         assert!(guard.token() > before && is_busy(&newcomer, "k").await);
     }
+}
+
+#[tokio::test]
+async fn only_an_acquisition_makes_a_deleted_directory_again() {
+    let scratch = Scratch::new();
+    let dir = scratch.path().join("locks");
+    let manager = connect(&dir).await;
+    let released = manager.lock("released").acquire().await.unwrap();
+    let renewed = manager.lock("renewed").lease(Duration::from_millis(300)).acquire().await.unwrap();
+    fs::rename(&dir, scratch.path().join("gone")).unwrap();
+
+    released.release().await;
+    soon("the holder is told", renewed.lost()).await;
+    renewed.release().await;
+    assert!(manager.inspect("renewed").await.unwrap().is_none());
+    assert_eq!(manager.force_release("renewed").await.unwrap(), 0);
+    // Long enough for a sweep, and for the listener to miss its socket.
+    sleep(Duration::from_millis(3500)).await;
+    assert!(!dir.exists(), "{:?}", files_in(&dir));
+
+    let _guard = manager.lock("k").acquire().await.unwrap();
+    let sockets = || files_in(&dir).into_iter().flat_map(fs::metadata).filter(|file| file.file_type().is_socket());
+    eventually("it listens again", async || sockets().count() == 1).await;
+    assert!(is_busy(&connect(&dir).await, "k").await);
 }
 
 #[tokio::test]

@@ -61,6 +61,7 @@ fn advance(dir: &Path, mut spent: u64) -> io::Result<(u64, Handle)> {
         let latest = generations()?.into_iter().max().unwrap_or(0);
         let generation = if latest > spent { latest } else { (latest + 1).max(now() / TICK) };
         if generation != latest {
+            fs::create_dir_all(dir)?;
             match handle::create(dir, &generation.to_string()) {
                 Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
                 _ => File::open(dir)?.sync_all()?,

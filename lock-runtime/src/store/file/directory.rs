@@ -1,6 +1,6 @@
 //! One client's changes to the keys' ledgers. Nothing here waits for another process.
 
-use std::{fs, io, ops::Range, os::unix::net::UnixDatagram};
+use std::{io, ops::Range, os::unix::net::UnixDatagram};
 
 use lock_core::StoreError;
 use once_cell::sync::OnceCell;
@@ -9,10 +9,11 @@ use smallvec::SmallVec;
 
 use super::{
     bell,
+    entry::Record,
     journal::Journal,
     layout::Layout,
     now,
-    presence::{Census, Presence},
+    presence::{self, Census, Presence},
 };
 use crate::store::{
     ClaimId, Client, LockInfo, Page,
@@ -86,7 +87,7 @@ impl Directory {
             self.read(|journal, round| {
                 let mut changes = Vec::with_capacity(pending.len());
                 for at in std::mem::take(&mut pending) {
-                    let before = journal.get(&names[at]);
+                    let before = record(journal.as_deref(), &names[at]);
                     let Ok(mut ledger) = Ledger::decode(before).map_err(|error| unreadable.push((at, error))) else {
                         continue;
                     };
@@ -98,10 +99,18 @@ impl Directory {
                         changes.push((at, after, ledger.newly_next(next).collect::<Vec<_>>()));
                     }
                 }
-                if !changes.is_empty() {
-                    let records: Vec<_> = changes.iter().map(|(at, after, _)| (&*names[*at], &**after)).collect();
-                    for (counts, (at, _, next)) in journal.propose(&records)?.into_iter().zip(changes) {
-                        if counts { woken.extend(next) } else { pending.push(at) }
+                match journal {
+                    _ if changes.is_empty() => {}
+                    Some(journal) => {
+                        let records: Vec<_> = changes.iter().map(|(at, after, _)| (&*names[*at], &**after)).collect();
+                        for (counts, (at, _, next)) in journal.propose(&records)?.into_iter().zip(changes) {
+                            if counts { woken.extend(next) } else { pending.push(at) }
+                        }
+                    }
+                    // Only an acquire, or the refusal of one, changes an empty ledger and brings a deleted folder back.
+                    None => {
+                        Journal::start(self.layout.journal())?;
+                        pending.extend(changes.iter().map(|(at, ..)| *at));
                     }
                 }
                 Ok(())
@@ -111,16 +120,31 @@ impl Directory {
         Ok(unreadable)
     }
 
-    /// Does `work` on the journal as it is now.
-    fn read<T>(&self, work: impl FnOnce(&mut Journal, &mut Round<'_>) -> io::Result<T>) -> Result<T, StoreError> {
+    /// Does `work` on the journal as it is now, if there is one.
+    fn read<T>(
+        &self,
+        work: impl FnOnce(Option<&mut Journal>, &mut Round<'_>) -> io::Result<T>,
+    ) -> Result<T, StoreError> {
+        let round = || Round { now: now(), census: Census::new(&self.layout, self.client.id), sequences: 0..0 };
         Journal::catch_up(&mut self.journal.lock(), self.layout.journal())
-            .and_then(|journal| {
-                work(
-                    journal,
-                    &mut Round { now: now(), census: Census::new(&self.layout, self.client.id), sequences: 0..0 },
-                )
-            })
+            .and_then(|journal| work(journal, &mut round()))
             .map_err(|cause| self.layout.error(cause))
+    }
+
+    /// What `pick` makes of one page of the records whose names start with `prefix`, from the name `first` on,
+    /// and the first name of the next page.
+    fn page<T>(
+        &self,
+        prefix: &str,
+        first: &str,
+        mut pick: impl FnMut(Record<'_>, &mut Round<'_>) -> Option<T>,
+    ) -> Result<(Vec<T>, Option<String>), StoreError> {
+        self.read(|journal, round| {
+            let records = journal.iter().flat_map(|journal| journal.from(first));
+            let mut records = records.take_while(|(name, _)| name.starts_with(prefix));
+            let picked = records.by_ref().take(PAGE).filter_map(|record| pick(record, round)).collect();
+            Ok((picked, records.next().map(|(name, _)| name.to_owned())))
+        })
     }
 
     pub fn wake(&self, claims: Vec<ClaimId>) {
@@ -133,48 +157,45 @@ impl Directory {
     }
 
     pub fn inspect(&self, key: &str) -> Result<Option<LockInfo>, StoreError> {
-        self.read(|journal, round| Ok(round.describe(key, journal.get(&self.name(key)))))?
+        self.read(|journal, round| Ok(round.describe(key, record(journal.as_deref(), &self.name(key)))))?
     }
 
     /// One page of the locks whose keys start with `prefix`, from the key `first` on.
     pub fn list(&self, prefix: &str, first: &str) -> Result<Page, StoreError> {
-        let prefix = self.name(prefix);
-        self.read(|journal, round| {
-            let records = journal.from(&self.name(first)).take_while(|(name, _)| name.starts_with(&prefix));
-            let mut records = records.map(|(name, ledger)| (&name[self.prefix.len()..], ledger));
-            let locks = records.by_ref().take(PAGE).filter_map(|(key, ledger)| round.describe(key, ledger).transpose());
-            let locks = locks.collect::<Result<_, _>>();
-            Ok(locks.map(|locks| Page { locks, cursor: records.next().map(|(key, _)| key.to_owned()) }))
-        })?
+        let start = self.prefix.len();
+        let (locks, next) = self.page(&self.name(prefix), &self.name(first), |(name, ledger), round| {
+            round.describe(&name[start..], ledger).transpose()
+        })?;
+        Ok(Page { locks: locks.into_iter().collect::<Result<_, _>>()?, cursor: next.map(|name| name[start..].into()) })
     }
 
     /// Removes what has lapsed, and what dead clients have left, under any prefix. It blocks.
     pub fn sweep(&self) -> Result<(), StoreError> {
         let mut cursor = Some(String::new());
         while let Some(first) = cursor {
-            let names: Vec<String>;
-            (names, cursor) = self.read(|journal, _| {
-                let mut names = journal.from(&first).map(|(name, _)| name.to_owned());
-                Ok((names.by_ref().take(PAGE).collect(), names.next()))
+            let names;
+            (names, cursor) = self.page("", &first, |(name, ledger), round| {
+                round.tidy(&mut Ledger::decode(ledger).ok()?).then(|| name.to_owned())
             })?;
-            self.change(&names, |_, ledger, round| _ = round.census.bury(ledger, round.now))?;
+            self.change(&names, |_, ledger, round| _ = round.tidy(ledger))?;
         }
-        let mut census = Census::new(&self.layout, self.client.id);
-        let clients = self.layout.clients().map_err(|cause| self.layout.error(cause))?;
-        for client in clients.into_iter().filter(|client| census.is_dead(*client)) {
-            // The bell goes first, since only the other file leads to it.
-            _ = fs::remove_file(self.layout.bell(client));
-            _ = fs::remove_file(self.layout.client(client));
-        }
-        Ok(())
+        presence::clear_away(&self.layout).map_err(|cause| self.layout.error(cause))
     }
 }
 
+fn record<'a>(journal: Option<&'a Journal>, name: &str) -> &'a [u8] {
+    journal.map_or(&[], |journal| journal.get(name))
+}
+
 impl Round<'_> {
+    /// Drops what has lapsed and what the dead have left, and says whether there was any.
+    pub fn tidy(&mut self, ledger: &mut Ledger) -> bool {
+        ledger.expire(self.now) | self.census.bury(ledger, self.now)
+    }
+
     fn describe(&mut self, key: &str, ledger: &[u8]) -> Result<Option<LockInfo>, StoreError> {
         let mut ledger = Ledger::decode(ledger)?;
-        ledger.expire(self.now);
-        self.census.bury(&mut ledger, self.now);
+        self.tidy(&mut ledger);
         Ok(ledger.info(key, self.now))
     }
 }

@@ -43,10 +43,9 @@ fn identity(file: &Metadata) -> (u64, u64) {
     (file.dev(), file.ino())
 }
 
-/// Makes a file that must not exist yet, and its folder. Root gives it to the folder's owner, who would
+/// Makes a file that must not exist yet. Root gives it to the folder's owner, who would
 /// otherwise be locked out by one `sudo lockctl`.
 pub(super) fn create(dir: &Path, name: &str) -> io::Result<File> {
-    fs::create_dir_all(dir)?;
     let (folder, file) = (dir.metadata()?, File::create_new(dir.join(name))?);
     _ = fchown(&file, Some(folder.uid()), Some(folder.gid()));
     Ok(file)

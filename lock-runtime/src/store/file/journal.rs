@@ -42,10 +42,12 @@ pub(super) struct Journal {
 }
 
 impl Journal {
-    /// Reads on to the end of the journal in `dir`, from where `reading` has come to.
-    pub fn catch_up<'a>(reading: &'a mut Option<Self>, dir: &Path) -> io::Result<&'a mut Self> {
+    /// Reads on to the end of the journal in `dir`, from where `reading` has come to. `None` if there is no journal.
+    pub fn catch_up<'a>(reading: &'a mut Option<Self>, dir: &Path) -> io::Result<Option<&'a mut Self>> {
         for _ in 0..MOST_TRIES {
-            let mut journal = reading.take().map_or_else(|| Self::open(dir), Ok)?;
+            let Some(mut journal) = reading.take().map_or_else(|| Self::open(dir), |journal| Ok(Some(journal)))? else {
+                return Ok(None);
+            };
             let Some(length) = journal.handle.length_in_place()?.filter(|length| *length >= journal.seen) else {
                 continue;
             };
@@ -56,19 +58,28 @@ impl Journal {
                 journal.append(&Entry::Seal)?;
                 *reading = Some(journal);
             } else {
-                return Ok(reading.insert(journal));
+                return Ok(Some(reading.insert(journal)));
             }
         }
         Err(restless())
     }
 
-    fn open(dir: &Path) -> io::Result<Self> {
+    /// Makes `dir` and an empty journal in it, unless someone has.
+    pub fn start(dir: &Path) -> io::Result<()> {
+        fs::create_dir_all(dir)?;
+        begin(dir, None)
+    }
+
+    fn open(dir: &Path) -> io::Result<Option<Self>> {
         let list = || names(dir, |name| Some(name.to_owned()));
         let latest = |names: &[String]| names.iter().filter_map(|name| name.parse::<u64>().ok()).max();
         for _ in 0..MOST_TRIES {
+            // A listing that is made while one file replaces another may have neither.
             let Some(number) = latest(&list()?) else {
-                begin(dir, None)?;
-                continue;
+                match latest(&list()?) {
+                    Some(_) => continue,
+                    None => return Ok(None),
+                }
             };
             let (handle, names) = (Handle::open(dir.join(number.to_string())), list()?);
             // A client that was stopped may bring back a number that has been removed, but never the latest.
@@ -78,7 +89,7 @@ impl Journal {
                     .iter()
                     .filter(|name| is_before(name, number))
                     .for_each(|name| _ = fs::remove_file(dir.join(name)));
-                return Ok(Self { number, handle, seen: 0, sealed: false, records: BTreeMap::new(), live: 0 });
+                return Ok(Some(Self { number, handle, seen: 0, sealed: false, records: BTreeMap::new(), live: 0 }));
             }
         }
         Err(restless())
@@ -179,8 +190,8 @@ fn begin(dir: &Path, sealed: Option<&Journal>) -> io::Result<()> {
     });
     _ = fs::remove_file(dir.join(draft));
     match made {
-        // Another client was first, and may have removed this draft.
-        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) && dir.is_dir() => Ok(()),
+        // Another client was first, and may have removed this draft. Or the directory has gone.
+        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => Ok(()),
         made => made,
     }
 }

@@ -22,7 +22,11 @@ use std::{
 };
 
 use lock_core::StoreError;
-use tokio::{task::spawn_blocking, time::sleep};
+use tokio::{
+    sync,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 
 use self::{bell::Bell, directory::Directory, layout::Layout};
 use super::{
@@ -41,7 +45,7 @@ pub(crate) fn build(config: &Config) -> Result<Arc<dyn Store>, StoreError> {
         ));
     }
     let directory = Directory::new(Layout::new(&address.path), config.client.clone(), config.prefix.clone());
-    Ok(Arc::new(Files { directory: Arc::new(directory), deaf: AtomicBool::new(false) }))
+    Ok(Arc::new(Files { directory: Arc::new(directory), deaf: AtomicBool::new(false), joined: sync::Notify::new() }))
 }
 
 fn now() -> Micros {
@@ -52,6 +56,8 @@ struct Files {
     directory: Arc<Directory>,
     /// Whether this client could not hang its bell, and so must poll.
     deaf: AtomicBool,
+    /// Tells the listener that there is a folder to hang the bell in.
+    joined: sync::Notify,
 }
 
 impl Files {
@@ -62,7 +68,11 @@ impl Files {
     }
 
     async fn join(&self) -> Result<(), StoreError> {
-        if self.directory.is_present() { Ok(()) } else { self.off_thread(Directory::join).await }
+        if !self.directory.is_present() {
+            self.off_thread(Directory::join).await?;
+            self.joined.notify_one();
+        }
+        Ok(())
     }
 }
 
@@ -84,14 +94,14 @@ impl Store for Files {
     async fn listen(&self, notify: Notify) {
         let answer_the_bell = async {
             loop {
-                if self.join().await.is_ok() {
+                if self.directory.is_present() {
                     let bell = Bell::hang(&self.directory.layout, self.directory.client.id);
                     self.deaf.store(bell.is_err(), Relaxed);
                     if let Ok(bell) = bell {
                         bell.listen(&notify).await;
                     }
                 }
-                sleep(Duration::from_secs(1)).await;
+                _ = timeout(Duration::from_secs(1), self.joined.notified()).await;
             }
         };
         let sweep = async {
@@ -116,7 +126,7 @@ impl Store for Files {
     async fn revoke(&self, key: &str, token: Option<i64>) -> Result<usize, StoreError> {
         let mut revoked = Vec::new();
         let mut unreadable = self.directory.change(&[self.directory.name(key)], |_, ledger, round| {
-            round.census.bury(ledger, round.now);
+            round.tidy(ledger);
             revoked = ledger.revoke(token);
         })?;
         let count = revoked.len();

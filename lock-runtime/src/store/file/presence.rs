@@ -27,6 +27,9 @@ impl Presence {
     pub fn establish(layout: &Layout, client: Uuid) -> io::Result<Self> {
         // Under its real name the file must never be seen unlocked.
         let (folder, draft) = (layout.client_folder(), format!("{}.new", Uuid::new_v4().simple()));
+        fs::create_dir_all(&folder)?;
+        // Its owner is then the same as that of the other folders, whoever writes first.
+        fs::create_dir_all(layout.journal())?;
         let alive = handle::create(&folder, &draft)?;
         alive.try_lock()?;
         fs::rename(folder.join(draft), layout.client(client))?;
@@ -56,7 +59,7 @@ impl<'a> Census<'a> {
         Self { layout, dead: SmallVec::from_slice(&[(own, false)]) }
     }
 
-    /// Ends the claims of dead clients, and says whether there were any. In doubt, a client lives.
+    /// Ends the claims of dead clients, and says whether there were any.
     pub fn bury(&mut self, ledger: &mut Ledger, now: Micros) -> bool {
         let mut dead = ledger.clients();
         dead.retain(|client| self.is_dead(*client));
@@ -64,15 +67,30 @@ impl<'a> Census<'a> {
         !dead.is_empty()
     }
 
-    pub fn is_dead(&mut self, client: Uuid) -> bool {
+    fn is_dead(&mut self, client: Uuid) -> bool {
         if let Some((_, dead)) = self.dead.iter().find(|(known, _)| *known == client) {
             return *dead;
         }
-        let dead = match File::open(self.layout.client(client)) {
-            Ok(file) => file.try_lock_shared().is_ok(),
-            Err(error) => error.kind() == ErrorKind::NotFound,
-        };
+        let dead = is_dead(self.layout, client);
         self.dead.push((client, dead));
         dead
     }
+}
+
+/// In doubt, a client lives.
+fn is_dead(layout: &Layout, client: Uuid) -> bool {
+    match File::open(layout.client(client)) {
+        Ok(file) => file.try_lock_shared().is_ok(),
+        Err(error) => error.kind() == ErrorKind::NotFound,
+    }
+}
+
+/// Removes the files of dead clients.
+pub(super) fn clear_away(layout: &Layout) -> io::Result<()> {
+    for client in layout.clients()?.into_iter().filter(|client| is_dead(layout, *client)) {
+        // The bell goes first, since only the other file leads to it.
+        _ = fs::remove_file(layout.bell(client));
+        _ = fs::remove_file(layout.client(client));
+    }
+    Ok(())
 }

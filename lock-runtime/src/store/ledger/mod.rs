@@ -60,7 +60,11 @@ pub(crate) struct Context<'a> {
 impl Ledger {
     /// Whether the record can be deleted.
     pub fn is_empty(&self) -> bool {
-        self.holders.is_empty() && self.line.is_empty() && self.refusals.is_empty()
+        self.len() == 0
+    }
+
+    fn len(&self) -> usize {
+        self.holders.len() + self.line.len() + self.refusals.len()
     }
 
     /// Whether a grant is to outlast its holder.
@@ -76,8 +80,9 @@ impl Ledger {
         (end != Micros::MAX).then_some(end)
     }
 
-    /// Drops what has lapsed by `now`, which must not be ahead of the store's clock.
-    pub fn expire(&mut self, now: Micros) {
+    /// Drops what has lapsed by `now`, which must not be ahead of the store's clock. Tells whether anything went.
+    pub fn expire(&mut self, now: Micros) -> bool {
+        let before = self.len();
         self.holders.retain_mut(|holder| {
             holder.ended |= holder.until.is_some_and(|until| until <= now);
             holder.ends_at() > now
@@ -85,6 +90,7 @@ impl Ledger {
         // A place from the far future was made before the clock was set back.
         self.line.retain(|place| place.until > now && place.until < after(now, 60 * PLACE));
         self.refusals.retain(|refusal| refusal.until > now);
+        self.len() < before
     }
 
     /// The clients that hold the key or wait for it, each once.

@@ -7,7 +7,9 @@ use super::*;
 /// A client's reading, which stands still between calls as that of a stopped process does.
 fn reader(dir: &TempDir) -> Journal {
     let mut reading = None;
-    Journal::catch_up(&mut reading, dir.path()).unwrap();
+    while Journal::catch_up(&mut reading, dir.path()).unwrap().is_none() {
+        Journal::start(dir.path()).unwrap();
+    }
     reading.unwrap()
 }
 
@@ -121,9 +123,9 @@ fn racing_clients_lose_no_update_across_many_files() {
     let dir = TempDir::new().unwrap();
     let count = |journal: &Journal| journal.get("count").first_chunk().map_or(0, |count| u32::from_le_bytes(*count));
     let add_up = || {
-        let (mut reading, mut added) = (None, 0);
+        let (mut reading, mut added) = (Some(reader(&dir)), 0);
         while added < 500 {
-            let journal = Journal::catch_up(&mut reading, dir.path()).unwrap();
+            let journal = Journal::catch_up(&mut reading, dir.path()).unwrap().unwrap();
             let ledger = [&(count(journal) + 1).to_le_bytes()[..], &[1; 2000]].concat();
             added += u32::from(journal.propose(&[("count", &ledger)]).unwrap()[0]);
         }
