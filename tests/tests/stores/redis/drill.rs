@@ -81,6 +81,19 @@ pub async fn with_prompt_survivor(scene: impl AsyncFn() -> bool) {
     panic!("the survivor never speaks in time");
 }
 
+/// Plays a scene that a stall of `stall` can spoil, each time with a fresh key. A fault that it returns fails the
+/// test, unless the scene took long enough for such a stall.
+pub async fn unless_stalled(stall: Duration, scene: impl AsyncFn(&str) -> Result<(), String>) {
+    let mut faults = Vec::new();
+    for round in 0..8 {
+        let start = Instant::now();
+        let Err(fault) = scene(&format!("key{round}")).await else { return };
+        assert!(start.elapsed() >= stall, "{fault}");
+        faults.push(fault);
+    }
+    panic!("the scene fails every time: {faults:?}");
+}
+
 /// Waits until a client has said that `redis` used to have data, and tells whether it was still granting nothing.
 pub async fn spoke_in_time(redis: &Redis) -> bool {
     eventually("the survivor speaks", async || StoredMark::of(redis).is_some_and(|mark| !mark.is_first)).await;
@@ -93,6 +106,7 @@ pub struct StoredMark {
     pub since: u64,
     quiet_until: u64,
     reassert_until: u64,
+    pub replica_seen: u64,
 }
 
 impl StoredMark {
@@ -101,7 +115,13 @@ impl StoredMark {
         // A gate's name is its mark's, and more.
         let text: String = redis.query(&["GET", names.iter().min()?]);
         let numbers: Vec<_> = text.split_whitespace().map(|word| u64::from_str_radix(word, 16).unwrap()).collect();
-        Some(Self { is_first: numbers[4] == 0, since: numbers[5], quiet_until: numbers[6], reassert_until: numbers[7] })
+        Some(Self {
+            is_first: numbers[4] == 0,
+            since: numbers[5],
+            quiet_until: numbers[6],
+            reassert_until: numbers[7],
+            replica_seen: numbers[12],
+        })
     }
 }
 

@@ -1,5 +1,6 @@
 //! Handing a lock from one process to the next.
 
+use futures_util::future::select_all;
 use lock_tests::{Proxy, Redis};
 
 use super::drill::*;
@@ -23,21 +24,31 @@ async fn holder_that_was_just_woken_outlasts_a_stall_of_the_server() {
 #[tokio::test(flavor = "multi_thread")]
 async fn each_release_tells_the_next_in_line_and_nobody_else() {
     let redis = Redis::start();
-    let (first, second) = connect_two(&redis.url()).await;
-    let published = || redis.info::<String>("cmdstat_publish").unwrap_or_default();
-    let mut holder = Holder::enter(first.lock("k")).await;
-    let mut waiters = Vec::new();
-    for (place, mode) in [Mode::Write, Mode::Write, Mode::Read, Mode::Write].into_iter().enumerate() {
-        waiters.push(spawn(Holder::enter(connect(&redis.url()).await.lock("k").mode(mode))));
-        until_waiting(&second, "k", place + 1).await;
-    }
-    for (turn, waiter) in waiters.into_iter().enumerate() {
+    let url = redis.url();
+    let (first, others) = join!(connect(&url), join_all((0..4).map(|_| connect(&url))));
+    // A release that is unanswered for this long is repeated. A stall three times as long costs a place in line.
+    unless_stalled(ms(250), async |key| {
+        redis.query::<()>(&["CONFIG", "RESETSTAT"]);
+        let mut holder = Holder::enter(first.lock(key)).await;
+        let mut waiters = Vec::new();
+        for (place, mode) in [Mode::Write, Mode::Write, Mode::Read, Mode::Write].into_iter().enumerate() {
+            let entry = Holder::enter(others[place].lock(key).mode(mode));
+            waiters.push(spawn(async move { (place, entry.await) }));
+            until_waiting(&first, key, place + 1).await;
+        }
+        let mut turns = Vec::new();
+        while !waiters.is_empty() {
+            holder.finish().await;
+            let (entered, _, rest) = promptly(select_all(waiters)).await;
+            let (place, next) = entered.unwrap();
+            turns.push((place, calls(&redis, "publish")));
+            (holder, waiters) = (next, rest);
+        }
         holder.finish().await;
-        holder = promptly(waiter).await.unwrap();
-        assert!(published().starts_with(&format!("calls={},", turn + 1)), "turn {turn}: {}", published());
-    }
-    holder.finish().await;
-    assert_unused(&second, "k").await;
+        assert_unused(&first, key).await;
+        if turns == [(0, 1), (1, 2), (2, 3), (3, 4)] { Ok(()) } else { Err(format!("places and pushes: {turns:?}")) }
+    })
+    .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

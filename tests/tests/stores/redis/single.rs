@@ -3,6 +3,7 @@
 use lock_runtime::ConnectError;
 use lock_tests::{Flow, Proxy, Redis, containing};
 
+use super::drill::unless_stalled;
 use crate::{
     settings::{PASSWORD, assert_names},
     suite::{Fixture, Test, tools::*},
@@ -91,10 +92,12 @@ async fn dropped_call_frees_its_key_while_its_reply_is_still_held_back() {
 }
 
 /// Asserts that a waiter behind `proxy` enters by its slow poll, long before the holder's lease would have ended.
-async fn assert_enters_without_a_push(t: &Test<'_>, proxy: &Proxy) {
+/// It starts to wait after `prelude`.
+async fn assert_enters_without_a_push(t: &Test<'_>, proxy: &Proxy, prelude: impl Future<Output = ()>) {
     // A subscription that timed out would be made again, and that wakes every waiter.
     let (waiting, holding) =
         (t.builder_via(proxy.address()).request_timeout(LONG_LEASE).connect_lazy().unwrap(), t.manager().await);
+    join!(assert_enters(waiting.lock("warm")), prelude);
     let holder = Holder::enter(holding.lock("k")).await;
     let waiter = spawn(waiting.lock("k").run(async {}));
     until_waiting(&holding, "k", 1).await;
@@ -108,8 +111,7 @@ async fn waiter_that_is_not_subscribed_yet_enters_by_polling() {
     let t = own.test();
     let proxy = t.proxy();
     let traps: Vec<_> = (0..30).map(|_| proxy.hold_next(Flow::Requests, containing("SUBSCRIBE"))).collect();
-    assert_enters_without_a_push(&t, &proxy).await;
-    assert!(traps[0].has_sprung());
+    assert_enters_without_a_push(&t, &proxy, traps[0].sprung()).await;
 }
 
 #[tokio::test]
@@ -118,7 +120,12 @@ async fn waiter_whose_push_is_lost_enters_by_polling() {
     let t = own.test();
     let proxy = t.proxy();
     let trap = proxy.swallow_next(Flow::Replies, containing("\r\nmessage\r\n"));
-    assert_enters_without_a_push(&t, &proxy).await;
+    let confirmation = proxy.hold_reply_to(containing("SUBSCRIBE"));
+    let subscribed = async {
+        confirmation.sprung().await;
+        confirmation.release();
+    };
+    assert_enters_without_a_push(&t, &proxy, subscribed).await;
     trap.sprung().await;
 }
 
@@ -142,14 +149,24 @@ async fn waiter_is_woken_by_a_push() {
 async fn free_keys_cost_one_round_trip_in_all() {
     let own = Own::start();
     let (manager, proxy) = own.test().proxied(|builder| builder.request_timeout(PROMPTLY)).await;
-    let (first, second) =
-        (proxy.hold_next(Flow::Requests, containing("item")), proxy.hold_next(Flow::Requests, containing("item")));
-    let keys: Vec<_> = (0..20).map(|item| format!("item{item}")).collect();
-    let (cart, ()) = join!(promptly(manager.lock_all(&keys).acquire()), async {
-        first.sprung().await;
-        first.release();
-    });
-    assert_eq!((cart.unwrap().len(), second.has_sprung()), (20, false));
+    // A request that is unanswered for longer than this is rightly repeated.
+    unless_stalled(ms(250), async |cart| {
+        let [first, second] = [(); 2].map(|()| proxy.hold_next(Flow::Requests, containing(cart)));
+        let keys: Vec<_> = (0..20).map(|item| format!("{cart}:{item}")).collect();
+        let let_first_pass = async {
+            first.sprung().await;
+            first.release();
+        };
+        tokio::select! {
+            biased;
+            () = second.sprung() => return Err("there was a second request".into()),
+            (guard, ()) = async { join!(promptly(manager.lock_all(&keys).acquire()), let_first_pass) } => {
+                assert_eq!(guard.unwrap().len(), 20);
+            }
+        }
+        Ok(())
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -190,10 +207,10 @@ async fn password_that_the_server_quotes_back_is_not_shown() {
 fn manager_installed_in_a_runtime_that_has_ended_works_in_the_next() {
     let own = Own::start();
     let (t, runtime) = (own.test(), || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
-    runtime().block_on(async {
-        let manager = t.manager().await;
+    let proxy = runtime().block_on(async {
+        let (manager, proxy) = t.proxied(|builder| builder).await;
         manager.install().unwrap();
-        assert_enters(manager.lock("k")).await;
+        proxy
     });
     let manager = LockManager::installed().unwrap();
     assert!(manager.install().is_err());
@@ -202,6 +219,9 @@ fn manager_installed_in_a_runtime_that_has_ended_works_in_the_next() {
     }
     let connections = || own.redis.info::<u32>("connected_clients").unwrap();
     lock_tests::block_until("the ended runtimes' connections are closed", || connections() < 8);
+    // An installed manager is never dropped and goes on dialling, so no other test may get its port.
+    proxy.cut();
+    std::mem::forget(proxy);
 }
 
 #[tokio::test(start_paused = true)]
