@@ -71,7 +71,10 @@ pub(super) async fn check(route: Arc<dyn Route>, shared: &Shared) -> Result<Heal
         if *wait_refused {
             warn(format!("{server} refuses WAIT, so no replica can confirm a lock"), "allow WAIT");
         } else if view.replicated && !view.replica_answers {
-            warn(format!("no replica of {server} answers"), "bring a replica back");
+            warn(
+                format!("no replica of {server} answers"),
+                "bring a replica back; if all were removed on purpose, restart Redis",
+            );
         }
     }
 

@@ -12,8 +12,8 @@ pub(super) struct Info {
     pub run: u64,
     pub history: u64,
     pub earlier_history: u64,
-    /// In milliseconds, and never too high.
-    pub uptime: u64,
+    /// The server's time, in milliseconds, by which its process had started.
+    pub started_by: Option<u64>,
     /// The eviction policy, if there is one and a memory limit.
     pub eviction: Option<String>,
     pub evicted: u64,
@@ -52,11 +52,13 @@ impl Info {
         let replicas = (0..).map_while(|index| fields.get(&*format!("slave{index}")));
         let lags: Vec<_> = replicas.filter(|it| it.contains("state=online")).map(|it| part(it, "lag=")).collect();
         let policy = field("maxmemory_policy");
+        // It is the difference of two times in whole seconds, so up to one too high.
+        let uptime = number("uptime_in_seconds").saturating_sub(1) * 1000;
         Ok(Self {
             run: short_id(field("run_id")),
             history: short_id(field("master_replid")),
             earlier_history: short_id(field("master_replid2")),
-            uptime: number("uptime_in_seconds").saturating_sub(1) * 1000,
+            started_by: field("server_time_usec").parse().ok().map(|time: u64| (time / 1000).saturating_sub(uptime)),
             eviction: (number("maxmemory") > 0 && policy != "noeviction").then(|| policy.to_owned()),
             evicted: number("evicted_keys"),
             has_replica: !lags.is_empty(),

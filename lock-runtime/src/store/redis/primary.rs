@@ -228,8 +228,12 @@ impl Primary {
             };
             cause = format!("{cause}, and {doubt}");
         }
+        let way_out = match witness {
+            None if !wait_refused => "if its replicas were removed on purpose, restart Redis; ",
+            _ => "",
+        };
         Err(StoreError::unavailable(format!(
-            "{cause}, so a failover could give the lock to another; `replica_ack=off` accepts the risk"
+            "{cause}, so a failover could give the lock to another; {way_out}`replica_ack=off` accepts the risk"
         )))
     }
 }

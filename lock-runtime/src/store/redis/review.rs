@@ -15,8 +15,6 @@ pub(super) const FIRST_QUIET: u64 = 900;
 const FAILOVER_MARGIN: u64 = 2000;
 /// The longest lease that there can be.
 const ROTATION: u64 = lock_core::limits::LEASE.end().as_secs() * 1000;
-/// For how long a primary whose replicas have gone is taken to be cut off from them.
-pub(super) const REPLICA_MEMORY: u64 = 60 * 60 * 1000;
 
 /// A primary's place in a Cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,7 +127,7 @@ fn check_for_loss(found: Option<Mark>, reading: &Reading, reviewer: &Reviewer) -
         id: reviewer.new_id,
         cause,
         since,
-        quiet_until: if cause == Cause::First { now + FIRST_QUIET } else { now },
+        quiet_until: if cause == Cause::First { now + FIRST_QUIET } else { 0 },
         reassert_until: if cause == Cause::First { now + FIRST_QUIET } else { now },
         evicted: reading.info.as_ref().map_or(0, |info| info.evicted),
         earlier_lease: old.longest(),
@@ -141,7 +139,7 @@ fn check_for_loss(found: Option<Mark>, reading: &Reading, reviewer: &Reviewer) -
         Some(old) if !reading.reigns_since(&old) => match &reading.info {
             Some(info) if !reading.was_promoted() => {
                 // The old leases began before this process did, unless the data was copied here later.
-                let start = now.saturating_sub(info.uptime);
+                let start = info.started_by.map_or(now, |start| start.min(now));
                 let is_older = reading.sequence.is_some_and(|sequence| sequence as u64 / 1000 <= start);
                 begin(Cause::Restart, if is_older { start } else { now }, old)
             }
@@ -178,11 +176,10 @@ fn note_leases(mark: &mut Mark, now: u64, lease: u64) {
 
 fn note_server(mark: &mut Mark, reading: &Reading) {
     let now = reading.now;
-    let age = now.saturating_sub(mark.replica_seen);
-    if reading.has_replica && age > ROTATION {
+    if reading.has_replica && now > mark.replica_seen + ROTATION {
         mark.replica_seen = now;
-    } else if !reading.has_replica && (age > REPLICA_MEMORY || reading.seat.is_some()) {
-        // A Cluster lists a replica until it is removed, so there is nothing to remember.
+    } else if !reading.has_replica && reading.seat.is_some() {
+        // A Cluster lists a replica until it is removed. Anywhere else, one that has gone may have been promoted.
         mark.replica_seen = 0;
     }
     mark.node = reading.seat.map_or(0, |seat| seat.node);

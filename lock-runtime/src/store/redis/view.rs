@@ -14,15 +14,17 @@ use super::{
     mark::{Cause, Mark},
     member::Sighting,
     names::Helpers,
-    review::{Memory, REPLICA_MEMORY, Reading, Reviewer, Seat, review},
+    review::{Memory, Reading, Reviewer, Seat, review},
     script::MARK,
     shared::{Deployment, Shared},
 };
 
 /// How many times a review starts over because another client changed the mark first.
 const RACES: usize = 8;
-/// A century, in milliseconds.
-const FOR_EVER: u64 = 36_500 * 24 * 60 * 60 * 1000;
+/// In milliseconds.
+const HOUR: u64 = 60 * 60 * 1000;
+/// A century.
+const FOR_EVER: u64 = 36_500 * 24 * HOUR;
 
 /// The reply of `mark.lua`.
 type Stored = (u64, String, Option<i64>);
@@ -103,7 +105,7 @@ impl View {
             let mut mark = review(&reading, &Reviewer { memory, highest, lease, inherited, new_id });
             if mark.to_text() != found || reading.sequence.is_none() {
                 // The marks that slots have taken along, or that a new anchor has left behind, expire.
-                mark.gate_ends = reading.now + if seat.is_some() { REPLICA_MEMORY } else { FOR_EVER };
+                mark.gate_ends = reading.now + if seat.is_some() { HOUR } else { FOR_EVER };
                 mark.gate = rand::random_range(1..1 << 40);
                 let (text, least) = (mark.to_text(), highest.max((reading.now as i64 + 1) * 1000));
                 let replace = |call: &mut redis::Cmd| {
@@ -227,10 +229,12 @@ async fn read(
     helpers: &Helpers,
     seat: Option<Seat>,
 ) -> Result<(Reading, String, bool), StoreError> {
-    // In this order, so that `INFO` is never older than the mark.
-    let (plain, mut statistics) = (cmd("INFO"), cmd("INFO"));
+    // `INFO` must not be older than the mark, or a flush in between could pass for a slot's move. So the script
+    // goes first, and as text: by its hash it might have to be sent again.
+    let (mut script, plain, mut statistics) = (redis::Cmd::new(), cmd("INFO"), cmd("INFO"));
+    MARK.start(false, &mut script);
     let (stored, info, statistics) = tokio::join!(
-        connection.eval::<Stored>(&MARK, false, |call| _ = call.arg(1).arg(&helpers.mark)),
+        connection.query::<Stored>(script.arg(1).arg(&helpers.mark)),
         connection.query_if_allowed::<String>(&plain),
         async {
             let Some(_) = seat else { return Ok(None) };

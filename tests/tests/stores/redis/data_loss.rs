@@ -30,8 +30,11 @@ fn fill_until_evicted(redis: &Redis, name: &str) {
 #[tokio::test(flavor = "multi_thread")]
 async fn first_start_is_quiet_for_under_a_second() {
     let redis = Redis::start();
-    if let HealthState::Quiet { until, .. } = lazy(&redis.url()).health().await.state {
-        assert!(until < SystemTime::now() + ms(1000));
+    let start = Instant::now();
+    match lazy(&redis.url()).health().await.state {
+        HealthState::Quiet { until, .. } => assert!(until < SystemTime::now() + ms(1000)),
+        HealthState::Ready => assert!(start.elapsed() >= ms(900)),
+        other => panic!("{other:?}"),
     }
     let manager = connect(&redis.url()).await;
     manager.lock("k").wait(ONCE).run(async {}).await.unwrap();
@@ -123,12 +126,20 @@ async fn restart_that_is_older_than_the_leases_costs_nothing() {
     let mut redis = Redis::start();
     builder(&redis.url()).lease(ms(500)).connect().await.unwrap().shutdown(ONCE).await;
     redis.query::<()>(&["SAVE"]);
-    // A server tells its age in whole seconds, and the data must be seen to be older.
-    sleep(ms(1100)).await;
     redis.restart();
     eventually("the server has run for a while", async || redis.info("uptime_in_seconds") >= Some(3)).await;
     let health = builder(&redis.url()).lease(ms(500)).connect_lazy().unwrap().health().await;
     assert!(health.is_ready(), "{health:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn mark_is_read_before_info_even_if_the_server_has_no_scripts() {
+    let redis = Redis::start();
+    let manager = connect(&redis.url()).await;
+    redis.query::<()>(&["CONFIG", "RESETSTAT"]);
+    redis.query::<()>(&["SCRIPT", "FLUSH"]);
+    assert!(manager.health().await.is_ready());
+    assert_eq!(redis.info::<String>("errorstat_NOSCRIPT"), None, "the script was sent again, behind INFO");
 }
 
 #[tokio::test(flavor = "multi_thread")]

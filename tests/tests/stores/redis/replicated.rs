@@ -56,6 +56,37 @@ async fn deposed_primary_neither_renews_nor_grants_even_to_a_newcomer() {
     assert_enters(connect(&format!("{}?replica_ack=off", servers.nodes[0].url())).await.lock("other")).await;
 }
 
+/// Asserts that a client which is refused for lack of a replica is served again after `remedy`.
+async fn assert_grants_without_replicas_after(remedy: impl FnOnce(&mut Redis)) {
+    let mut servers = Replicated::start(1, &Setup::default());
+    let manager = connect_hasty(&servers.nodes[0].url()).await;
+    servers.nodes[1].kill();
+    servers.link(1).cut();
+    assert_refused(&manager, &["no replica", "on purpose, restart"]).await;
+    remedy(&mut servers.nodes[0]);
+    manager.lock("k").run(async {}).await.unwrap();
+    eventually("all is well", async || manager.health().await.is_ready()).await;
+    assert_eq!(StoredMark::of(&servers.nodes[0]).unwrap().replica_seen, 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn restart_forgets_the_replicas_that_were_removed() {
+    assert_grants_without_replicas_after(|primary| {
+        primary.query::<()>(&["SAVE"]);
+        primary.restart();
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn deleting_the_mark_forgets_the_replicas_that_were_removed() {
+    assert_grants_without_replicas_after(|primary| {
+        let names: Vec<String> = primary.query(&["KEYS", "lock:\u{FFFF}lock:mark*"]);
+        redis::cmd("DEL").arg(names).exec(&mut primary.connection()).unwrap();
+    })
+    .await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn waiter_does_not_start_on_a_hand_over_that_no_replica_has() {
     let servers = Replicated::start(1, &Setup::default());

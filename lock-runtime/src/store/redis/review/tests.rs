@@ -1,6 +1,7 @@
 //! The rules that take too long, or too much luck, to show on a server.
 
 use super::*;
+use crate::store::redis::Endpoint;
 
 const START: u64 = 1_800_000_000_000;
 const LEASE: u64 = 10_000;
@@ -43,11 +44,30 @@ fn long_lease_is_remembered_while_it_can_run_and_then_forgotten() {
     }
 }
 
+/// The mark after a restart from a snapshot, if `INFO` has these lines.
+fn restarted(after: u64, lines: &str) -> Mark {
+    let info = Info::parse(&format!("run_id:222222222222\n{lines}"), &Endpoint::Unix(String::new()), false).ok();
+    review(&Reading { info, sequence: Some(START as i64 * 1000), ..reading(after, Some(first())) }, &client(2, None))
+}
+
 #[test]
-fn replica_that_has_gone_is_forgotten_after_an_hour() {
+fn old_restart_is_not_quiet_even_in_the_millisecond_of_its_review() {
+    let mark = restarted(60_000, &format!("server_time_usec:{}\nuptime_in_seconds:31", (START + 60_000) * 1000));
+    assert_eq!((mark.quiet_until, mark.reassert_until), (START + 40_000, START + 40_000));
+}
+
+#[test]
+fn stall_before_info_does_not_shorten_the_quiet_period_of_a_restart() {
+    let mark = restarted(60_000, &format!("server_time_usec:{}\nuptime_in_seconds:6", (START + 65_000) * 1000));
+    assert_eq!(mark.quiet_until, START + 70_000);
+    assert_eq!(restarted(60_000, "uptime_in_seconds:6").quiet_until, START + 70_000);
+}
+
+#[test]
+fn replica_that_has_gone_is_never_forgotten() {
     let seen = review(&Reading { has_replica: true, ..reading(0, None) }, &client(1, None));
-    let later = |after| review(&reading(after, Some(seen)), &client(2, None)).replica_seen;
-    assert_eq!([later(REPLICA_MEMORY), later(REPLICA_MEMORY + 1)], [START, 0]);
+    let year = 365 * 24 * 60 * 60 * 1000;
+    assert_eq!(review(&reading(year, Some(seen)), &client(2, None)).replica_seen, START);
 }
 
 #[test]
