@@ -17,6 +17,9 @@ pub(super) enum Cause {
     Rollback,
     /// Slots have come from a node that was quiet. This only lengthens a mark's quiet period.
     Inherited,
+    /// The server's clock has jumped forward, which ends leases early. It is stored as `Rollback` and a 1 at the
+    /// end of the line, which a reader may ignore.
+    Jump,
 }
 
 /// Times are the server's, in milliseconds. An id is the first 12 hex digits of the server's, or 0 if unknown.
@@ -72,11 +75,16 @@ impl Mark {
 
     pub fn to_text(self) -> String {
         let gate = [VERSION, self.gate, self.gate_ends];
-        let loss = [self.id, self.cause as u64, self.since, self.quiet_until, self.reassert_until];
+        let (cause, jump) = if self.cause == Cause::Jump { (Cause::Rollback, &[1][..]) } else { (self.cause, &[][..]) };
+        let loss = [self.id, cause as u64, self.since, self.quiet_until, self.reassert_until];
         let server = [self.node, self.run, self.history, self.earlier_history, self.replica_seen];
         let eviction = [self.may_evict.into(), self.evicted, self.evicted_until];
         let leases = [self.lease, self.earlier_lease, self.rotated];
-        [&gate[..], &loss, &server, &eviction, &leases].concat().iter().map(|number| format!("{number:x} ")).collect()
+        [&gate[..], &loss, &server, &eviction, &leases, jump]
+            .concat()
+            .iter()
+            .map(|number| format!("{number:x} "))
+            .collect()
     }
 
     /// `None` if this release does not know the format.
@@ -84,7 +92,7 @@ impl Mark {
         let mut words = text.split_whitespace();
         let mut next = || u64::from_str_radix(words.next()?, 16).ok().filter(|&number| number < 1 << 53);
         next().filter(|&version| version == VERSION)?;
-        Some(Self {
+        let mark = Self {
             gate: next()?,
             gate_ends: next()?,
             id: next()?,
@@ -103,7 +111,8 @@ impl Mark {
             lease: next()?,
             earlier_lease: next()?,
             rotated: next()?,
-        })
+        };
+        Some(if next() == Some(1) { Self { cause: Cause::Jump, ..mark } } else { mark })
     }
 }
 

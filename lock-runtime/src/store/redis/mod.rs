@@ -10,6 +10,7 @@ mod cluster;
 mod connection;
 mod endpoint;
 mod error;
+mod forecast;
 mod health;
 mod info;
 mod listen;

@@ -82,11 +82,15 @@ impl Primary {
         Ok(view)
     }
 
-    /// Reviews the mark only if it has changed.
+    /// Reviews the mark only if it has changed, or the server's clock may have jumped.
     pub async fn glance(&self) -> Result<(), StoreError> {
-        let view = self.view();
-        let stored = self.connection.query::<Option<String>>(cmd("GET").arg(&view.helpers.mark)).await;
-        if !stored.is_ok_and(|stored| stored.as_ref() == Some(&view.text)) {
+        let (view, mut get, mut time_to_live) = (self.view(), cmd("GET"), cmd("PTTL"));
+        let (stored, left) = tokio::join!(
+            self.connection.query::<Option<String>>(get.arg(&view.helpers.mark)),
+            self.connection.query::<u64>(time_to_live.arg(&view.gate)),
+        );
+        let is_on_time = |left| view.forecast.is_some_and(|it| view.gate_ends.saturating_sub(left) <= it.latest());
+        if !(stored.is_ok_and(|stored| stored.as_ref() == Some(&view.text)) && left.is_ok_and(is_on_time)) {
             self.review().await?;
         }
         Ok(())
@@ -117,7 +121,10 @@ impl Primary {
             if let Some(quiet) = &view.quiet {
                 break quiet.refusal();
             }
-            let call = Call { bids, grants: true, repeated: tries.start > 0, ..self.prepare(batch, &view, hop) };
+            // A request that is slow to arrive looks like a jump until the review. That must not use up the tries.
+            let latest = view.forecast.filter(|_| !tries.is_empty()).map(|forecast| forecast.latest());
+            let call =
+                Call { bids, grants: true, latest, repeated: tries.start > 0, ..self.prepare(batch, &view, hop) };
             match self.run(call, hop, witness).await? {
                 Reply::Answers(answers) => return Ok(answers),
                 Reply::Refused(text) if text.contains("OOM") => break error::refused(endpoint, text),
@@ -169,7 +176,17 @@ impl Primary {
     /// A call that grants nothing, and is safe whatever went before it.
     fn prepare<'a>(&'a self, batch: &'a [&'a Request], view: &'a View, hop: Hop) -> Call<'a> {
         let (shared, declares_key) = (&*self.shared, hop != Hop::Mapped);
-        Call { shared, view, batch, bids: &[], number: shared.next_call(), grants: false, repeated: true, declares_key }
+        Call {
+            shared,
+            view,
+            batch,
+            bids: &[],
+            number: shared.next_call(),
+            grants: false,
+            latest: None,
+            repeated: true,
+            declares_key,
+        }
     }
 
     async fn run(&self, call: Call<'_>, hop: Hop, witness: Option<&dyn Witness>) -> Result<Reply, StoreError> {

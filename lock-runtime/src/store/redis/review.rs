@@ -5,6 +5,7 @@
 //! for a moment only, in which every client that does remember lengthens it.
 
 use super::{
+    forecast::Forecast,
     info::Info,
     mark::{Cause, Mark},
 };
@@ -43,6 +44,7 @@ pub(super) struct Memory {
     pub mark: Mark,
     pub seat: Option<Seat>,
     pub flushes: u64,
+    pub forecast: Forecast,
 }
 
 /// The client's side of a review.
@@ -51,6 +53,8 @@ pub(super) struct Reviewer {
     pub memory: Option<Memory>,
     /// The highest sequence that it had seen before the reading.
     pub highest: i64,
+    /// What its memory's forecast said once the reading had arrived.
+    pub latest: u64,
     /// The longest lease that it is about to use.
     pub lease: u64,
     /// What is left of the quiet period of a node that has given this one slots.
@@ -84,6 +88,14 @@ impl Reading {
         self.sequence.map_or(self.info.is_none(), |sequence| self.seat.is_none() && sequence < highest)
     }
 
+    /// Whether the server's clock has jumped since the client's last review, and no other client has said so.
+    fn shows_new_jump(&self, reviewer: &Reviewer) -> bool {
+        let Some(Memory { mark: known, .. }) = reviewer.memory else { return false };
+        let tells_of_it = |mark: Mark| mark.id != known.id && matches!(mark.cause, Cause::Jump | Cause::Rollback);
+        // Any other process may have another clock.
+        self.now > reviewer.latest && self.reigns_since(&known) && !self.mark.is_some_and(tells_of_it)
+    }
+
     /// Whether slots have moved since `memory`, and the node has lost nothing.
     fn has_only_moved(&self, memory: &Memory) -> bool {
         (self.seat != memory.seat || self.mark.is_some_and(|mark| self.is_stray(&mark)))
@@ -95,7 +107,7 @@ impl Reading {
 pub(super) fn review(reading: &Reading, reviewer: &Reviewer) -> Mark {
     let found = reading.mark.filter(|mark| !reading.is_stray(mark));
     let mut mark = match reviewer.memory {
-        Some(memory) if reading.has_only_moved(&memory) => {
+        Some(memory) if reading.has_only_moved(&memory) && !reading.shows_new_jump(reviewer) => {
             carry_over(found.filter(|mark| reading.reigns_since(mark)), &memory.mark)
         }
         _ => check_for_loss(found, reading, reviewer),
@@ -135,6 +147,10 @@ fn check_for_loss(found: Option<Mark>, reading: &Reading, reviewer: &Reviewer) -
         ..Mark::default()
     };
     let mut mark = match found {
+        _ if reading.shows_new_jump(reviewer) => {
+            let old = found.or(remembered).unwrap_or_default();
+            Mark { replica_seen: old.replica_seen, ..begin(Cause::Jump, now, old) }
+        }
         None => begin(Cause::First, now, Mark::default()),
         Some(old) if !reading.reigns_since(&old) => match &reading.info {
             Some(info) if !reading.was_promoted() => {

@@ -10,6 +10,7 @@ use super::{
     cluster::{self, Standing},
     connection::Connection,
     error,
+    forecast::Forecast,
     info::Info,
     mark::{Cause, Mark},
     member::Sighting,
@@ -41,6 +42,8 @@ pub(super) struct View {
     /// The name of the mark's gate, and the server's time at which that expires.
     pub gate: String,
     pub gate_ends: u64,
+    /// `None` without a mark.
+    pub forecast: Option<Forecast>,
     /// The longest lease that the mark allows.
     pub lease: Duration,
     /// The longest lease that may be running.
@@ -92,7 +95,7 @@ impl View {
         let helpers = shared.names.helpers(&seat.map(|seat| cluster::tag_for(seat.anchor)).unwrap_or_default());
         for _ in 0..RACES {
             let (highest, changes) = (shared.highest(), shared.changes());
-            let memories = shared.memory.lock().clone();
+            let (memories, asked) = (shared.memory.lock().clone(), boot_time::Instant::now());
             let (mut reading, found, replica_answers) = read(connection, &helpers, seat).await?;
             reading.has_replica |= listed_replica;
             // A promoted replica has a node id of its own, and the slots of the node that it replaced.
@@ -101,8 +104,8 @@ impl View {
             let memory = memories.get(&seat.map_or(0, |seat| seat.node)).or_else(predecessor).copied();
 
             let (lease, new_id) = (millis(needs.lease.max(shared.lease)), rand::random_range(1..1 << 40));
-            let inherited = millis(needs.quiet);
-            let mut mark = review(&reading, &Reviewer { memory, highest, lease, inherited, new_id });
+            let (inherited, latest) = (millis(needs.quiet), memory.map_or(u64::MAX, |it| it.forecast.latest()));
+            let mut mark = review(&reading, &Reviewer { memory, highest, latest, lease, inherited, new_id });
             if mark.to_text() != found || reading.sequence.is_none() {
                 // The marks that slots have taken along, or that a new anchor has left behind, expire.
                 mark.gate_ends = reading.now + if seat.is_some() { HOUR } else { FOR_EVER };
@@ -119,12 +122,20 @@ impl View {
             shared.saw(reading.sequence.unwrap_or(0));
             Sighting::record(shared, &reading, &mark);
             let flushes = reading.info.as_ref().map_or(0, |info| info.flushes);
-            let before = shared.memory.lock().insert(mark.node, Memory { mark, seat, flushes });
+            let forecast = Forecast { asked, time: reading.now };
+            let before = shared.memory.lock().insert(mark.node, Memory { mark, seat, flushes, forecast });
             if before.is_some_and(|before| before.mark.gate != mark.gate) {
                 shared.note_change();
             }
             let gate = format!("{}:{:x}", helpers.mark, mark.gate);
-            let view = Self { helpers, gate, changes, replica_answers, ..Self::of(&mark, reading, connection, shared) };
+            let view = Self {
+                helpers,
+                gate,
+                changes,
+                replica_answers,
+                forecast: Some(forecast),
+                ..Self::of(&mark, reading, connection, shared)
+            };
             view.report(&mark, before.or(memory).map(|it| it.mark), connection, shared);
             return Ok(view);
         }
@@ -173,6 +184,7 @@ impl View {
             changes: shared.changes(),
             gate: helpers.mark.clone(),
             gate_ends: 0,
+            forecast: None,
             helpers,
             text: String::new(),
             lease: Duration::MAX,
@@ -219,6 +231,7 @@ fn explain(cause: Cause) -> String {
         Cause::Promotion => "has taken over after a failover or restart",
         Cause::Inherited => "has taken slots from a node that had lost data",
         Cause::Rollback => "has gone back to older data",
+        Cause::Jump => "has a clock that jumped forward",
     };
     format!("{event}, so locks may be lost and their leases must run out first; `quiet_period=off` accepts the risk")
 }

@@ -34,6 +34,8 @@ pub(super) struct Call<'a> {
     pub number: u32,
     /// Whether the script checks the gate and may grant. If not, the batch has no `Acquire`.
     pub grants: bool,
+    /// The server's time after which the gate counts as gone.
+    pub latest: Option<u64>,
     /// Whether some of its releases may have been done already.
     pub repeated: bool,
     /// In a Cluster: the batch is about one key, and the server is to say where that is.
@@ -43,7 +45,8 @@ pub(super) struct Call<'a> {
 /// What a script call came to.
 pub(super) enum Reply {
     Answers(Vec<Answer>),
-    /// The gate is gone, since the mark is not the one in the view. Some releases may have been done.
+    /// The gate is gone, since the mark is not the one in the view, or the server's time is later than expected.
+    /// Some releases may have been done.
     Stale,
     /// The gate could not be written. Some releases may have been done.
     Refused(String),
@@ -93,6 +96,7 @@ impl Call<'_> {
         put(bytes, 8, view.evicted.unwrap_or(u64::MAX));
         put(bytes, 8, shared.highest().max(shared.floor.load(Relaxed)) as u64);
         put(bytes, 6, if self.grants { view.gate_ends } else { 0 });
+        put(bytes, 6, self.latest.unwrap_or(view.gate_ends));
         put(bytes, 4, view.node.into());
         put(bytes, 6, view.reassert_until);
         bytes.push(shared.ranked.into());

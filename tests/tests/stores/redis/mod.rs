@@ -1,5 +1,6 @@
 //! Redis. The conformance suite here runs on a single server.
 
+mod clock;
 mod cluster;
 mod crowds;
 mod data_loss;

@@ -10,8 +10,8 @@
 
 local argv = ARGV
 -- `plain_ttl` is not zero if all after the releases are acquisitions of distinct keys with that time to live.
-local number, count, releases, plain_ttl, cluster, mixed, repeated, evicted, highest, gate_ends, node, more =
-  unpack_bytes('>I4I2I2I6BBBi8I8I6I4', argv[1])
+local number, count, releases, plain_ttl, cluster, mixed, repeated, evicted, highest, gate_ends, latest, node, more =
+  unpack_bytes('>I4I2I2I6BBBi8I8I6I6I4', argv[1])
 local keys, base, bodies = KEYS, 0, 2 + count - releases
 if cluster == 1 then
   keys, base = argv, bodies + count
@@ -45,7 +45,8 @@ for i = 1, mixed * releases do
 end
 
 -- The gate is there only while the mark is the one that the client has reviewed. It expires at a known
--- time, so it also tells the time, and its value is the last sequence. A batch without it grants nothing.
+-- time, so it also tells the time, and its value is the last sequence. A batch without it grants nothing,
+-- nor does one that finds the time later than its client expects: a clock that jumps ends live locks.
 local now, sequence
 if gate_ends > 0 then
   local left = try('PTTL', gate)
@@ -55,7 +56,7 @@ if gate_ends > 0 then
       left = -2
     end
   end
-  if left == -2 or left == -1 then
+  if type(left) == 'number' and (left < 0 or gate_ends - left > latest) then
     return pack(REPLY, number, 0) .. pack(ANSWER, 0, 'S', 0, 0, '')
   end
   sequence = type(left) == 'table' and left or try('INCR', gate)

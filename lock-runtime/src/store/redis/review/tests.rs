@@ -11,9 +11,13 @@ fn reading(after: u64, mark: Option<Mark>) -> Reading {
     Reading { now: START + after, mark, info: Some(info), ..Reading::default() }
 }
 
+fn memory(mark: Mark, seat: Option<Seat>) -> Memory {
+    Memory { mark, seat, flushes: 0, forecast: Forecast { asked: boot_time::Instant::now(), time: START } }
+}
+
 fn client(new_id: u64, known: Option<Mark>) -> Reviewer {
-    let memory = known.map(|mark| Memory { mark, seat: None, flushes: 0 });
-    Reviewer { memory, highest: 0, lease: LEASE, inherited: 0, new_id }
+    let memory = known.map(|mark| memory(mark, None));
+    Reviewer { memory, highest: 0, latest: u64::MAX, lease: LEASE, inherited: 0, new_id }
 }
 
 fn first() -> Mark {
@@ -78,7 +82,36 @@ fn flush_is_a_loss_even_while_the_anchor_moves() {
         reading
     };
     let mark = review(&Reading { now: START, ..at(100, 0) }, &client(1, None));
-    let reviewer = Reviewer { memory: Some(Memory { mark, seat: at(100, 0).seat, flushes: 0 }), ..client(2, None) };
+    let reviewer = Reviewer { memory: Some(memory(mark, at(100, 0).seat)), ..client(2, None) };
     assert_eq!(review(&at(99, 0), &reviewer).quiet_until, mark.quiet_until);
     assert_eq!(review(&at(99, 1), &reviewer).quiet_until, START + 70_000);
+}
+
+/// A client that expects no later time than `START`.
+fn surprised(new_id: u64, known: Mark) -> Reviewer {
+    Reviewer { latest: START, ..client(new_id, Some(known)) }
+}
+
+#[test]
+fn each_jump_begins_one_mark_which_keeps_the_replicas() {
+    let seen = review(&Reading { has_replica: true, ..reading(0, None) }, &client(1, None));
+    let jumped = review(&reading(60_000, Some(seen)), &surprised(2, seen));
+    assert_eq!((jumped.cause, jumped.since, jumped.replica_seen), (Cause::Jump, START + 60_000, START));
+    assert_eq!(review(&reading(61_000, Some(jumped)), &surprised(3, seen)), jumped);
+    assert_eq!(review(&reading(90_000, Some(jumped)), &surprised(3, jumped)).since, START + 90_000);
+}
+
+#[test]
+fn jump_is_a_rollback_to_a_reader_that_ignores_the_last_number() {
+    let jumped = review(&reading(60_000, Some(first())), &surprised(2, first()));
+    let text = jumped.to_text();
+    assert_eq!(Mark::parse(&text), Some(jumped));
+    assert_eq!(Mark::parse(text.strip_suffix("1 ").unwrap()), Some(Mark { cause: Cause::Rollback, ..jumped }));
+}
+
+#[test]
+fn clock_of_another_node_is_no_jump() {
+    let on = |node, after, mark| Reading { seat: Some(Seat { node, anchor: 1 }), ..reading(after, mark) };
+    let (old, new) = (review(&on(7, 0, None), &client(1, None)), review(&on(8, 60_000, None), &client(2, None)));
+    assert_eq!(review(&on(8, 61_000, Some(new)), &surprised(3, old)).id, new.id);
 }
