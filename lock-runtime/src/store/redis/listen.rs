@@ -63,7 +63,7 @@ type Source = (Endpoint, u32);
 /// Those that are in reach.
 async fn sources(route: Arc<dyn Route>) -> Result<BTreeSet<Source>, StoreError> {
     let primaries = route.primaries(false).await?.into_iter().flatten();
-    Ok(primaries.map(|primary| (primary.connection.endpoint.clone(), primary.view().node)).collect())
+    Ok(primaries.map(|primary| (primary.connection.endpoint.clone(), primary.view().node as u32)).collect())
 }
 
 async fn subscribe(store: &RedisStore) -> Result<(Vec<PubSub>, BTreeSet<Source>), StoreError> {

@@ -31,7 +31,7 @@ fn write_start(shared: &Shared, declared: &[&str], primary: &Primary, call: &mut
     let view = primary.view();
     call.arg(declared.len());
     declared.iter().for_each(|key| shared.names.write_lock(key, call));
-    call.arg(&view.helpers.mark).arg(view.node);
+    call.arg(&view.helpers.mark).arg(view.node as u32);
 }
 
 /// For each key: whether it is ours and not another library's, and its lock.

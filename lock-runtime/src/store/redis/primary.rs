@@ -89,7 +89,7 @@ impl Primary {
             self.connection.query::<Option<String>>(get.arg(&view.helpers.mark)),
             self.connection.query::<u64>(time_to_live.arg(&view.gate)),
         );
-        let is_on_time = |left| view.forecast.is_some_and(|it| view.gate_ends.saturating_sub(left) <= it.latest());
+        let is_on_time = |left| Some(view.gate_ends.saturating_sub(left)) <= self.shared.latest_time(view.node);
         if !(stored.is_ok_and(|stored| stored.as_ref() == Some(&view.text)) && left.is_ok_and(is_on_time)) {
             self.review().await?;
         }
@@ -122,7 +122,7 @@ impl Primary {
                 break quiet.refusal();
             }
             // A request that is slow to arrive looks like a jump until the review. That must not use up the tries.
-            let latest = view.forecast.filter(|_| !tries.is_empty()).map(|forecast| forecast.latest());
+            let latest = self.shared.latest_time(view.node).filter(|_| !tries.is_empty());
             let call =
                 Call { bids, grants: true, latest, repeated: tries.start > 0, ..self.prepare(batch, &view, hop) };
             match self.run(call, hop, witness).await? {

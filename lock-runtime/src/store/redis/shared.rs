@@ -102,6 +102,11 @@ impl Shared {
         self.memory.lock().values().map(|it| Duration::from_millis(it.mark.longest())).fold(self.lease, Duration::max)
     }
 
+    /// The latest time that a primary can have told by now, from its last review on any connection.
+    pub fn latest_time(&self, node: u64) -> Option<u64> {
+        self.memory.lock().get(&node).map(|memory| memory.forecast.latest())
+    }
+
     pub fn next_call(&self) -> u32 {
         self.calls.fetch_add(1, Relaxed)
     }

@@ -33,8 +33,8 @@ type Stored = (u64, String, Option<i64>);
 pub(super) struct View {
     pub at: Instant,
     pub helpers: Helpers,
-    /// In a Cluster, the low bits of the node's id, which say whose clock a claim's times are on. Else 0.
-    pub node: u32,
+    /// In a Cluster, the node's id, whose low 32 bits say whose clock a claim's times are on. Else 0.
+    pub node: u64,
     /// [`Shared::changes`] when it was taken.
     pub changes: u32,
     /// The mark's value.
@@ -42,8 +42,6 @@ pub(super) struct View {
     /// The name of the mark's gate, and the server's time at which that expires.
     pub gate: String,
     pub gate_ends: u64,
-    /// `None` without a mark.
-    pub forecast: Option<Forecast>,
     /// The longest lease that the mark allows.
     pub lease: Duration,
     /// The longest lease that may be running.
@@ -128,14 +126,7 @@ impl View {
                 shared.note_change();
             }
             let gate = format!("{}:{:x}", helpers.mark, mark.gate);
-            let view = Self {
-                helpers,
-                gate,
-                changes,
-                replica_answers,
-                forecast: Some(forecast),
-                ..Self::of(&mark, reading, connection, shared)
-            };
+            let view = Self { helpers, gate, changes, replica_answers, ..Self::of(&mark, reading, connection, shared) };
             view.report(&mark, before.or(memory).map(|it| it.mark), connection, shared);
             return Ok(view);
         }
@@ -180,11 +171,10 @@ impl View {
         let cause = format!("Redis at {} owns no slot that is not moving", connection.endpoint);
         Self {
             at,
-            node: node as u32,
+            node,
             changes: shared.changes(),
             gate: helpers.mark.clone(),
             gate_ends: 0,
-            forecast: None,
             helpers,
             text: String::new(),
             lease: Duration::MAX,

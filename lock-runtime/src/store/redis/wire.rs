@@ -97,7 +97,7 @@ impl Call<'_> {
         put(bytes, 8, shared.highest().max(shared.floor.load(Relaxed)) as u64);
         put(bytes, 6, if self.grants { view.gate_ends } else { 0 });
         put(bytes, 6, self.latest.unwrap_or(view.gate_ends));
-        put(bytes, 4, view.node.into());
+        put(bytes, 4, view.node);
         put(bytes, 6, view.reassert_until);
         bytes.push(shared.ranked.into());
         bytes.extend(rest.iter().map(|request| match request.action {
