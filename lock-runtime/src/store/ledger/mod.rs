@@ -110,6 +110,12 @@ impl Ledger {
         holders.map(Holder::ends_at).chain(places.map(|place| place.until)).max()
     }
 
+    /// The claims that have a grant, or keep one.
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
+    pub fn granted(&self) -> impl Iterator<Item = ClaimId> {
+        self.holders.iter().map(|holder| holder.claim)
+    }
+
     /// Ends the claims of a client that is known to be dead. What it asked to keep stays.
     pub fn bury(&mut self, client: Uuid, now: Micros) {
         self.holders.iter_mut().for_each(|holder| holder.ended |= holder.claim.client == client);

@@ -123,6 +123,12 @@ impl Ledger {
         postcard::to_extend(self, bytes).expect("a ledger has nothing that postcard refuses")
     }
 
+    /// The part of a record that lists the holders. Two records start with one head only if their holders are equal.
+    #[cfg(any(test, feature = "mysql", feature = "postgres"))]
+    pub fn head(&self) -> Vec<u8> {
+        postcard::to_extend(&self.holders, vec![VERSION]).expect("a ledger has nothing that postcard refuses")
+    }
+
     /// A record that cannot be read is an error, never a free key.
     pub fn decode(bytes: &[u8]) -> Result<Self, StoreError> {
         match bytes.split_first() {

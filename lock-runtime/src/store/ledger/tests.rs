@@ -200,6 +200,7 @@ fn stored_form_is_fixed() {
     let holder = [&[1][..], &[7; 16], &[1, 2, 1, 1, 0, 2, 0, 0, 1, 128, 173, 226, 4, 0, 0, 0, 0]].concat();
     let place = [&[1][..], &[7; 16], &[2, 1, 0, 176, 152, 70]].concat();
     assert_eq!(key.ledger.encode(), [&[1][..], &holder, &place, &[0], &[1, 1, b'h', 9, 1, b'f']].concat());
+    assert_eq!(key.ledger.head(), [&[1][..], &holder].concat());
     let revoked = [Some(64), None].map(|token| {
         key.ledger.revoke(token);
         key.ledger.encode()[holder.len() - 1]

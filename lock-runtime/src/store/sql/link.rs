@@ -1,6 +1,6 @@
 //! From a batch of requests to edits of their keys' ledgers, and from those to answers.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::{
     Table,
@@ -19,6 +19,10 @@ pub(super) struct TableLink {
     pub pool: Arc<Pool>,
 }
 
+fn is_acquire(request: &Request) -> bool {
+    matches!(request.action, Action::Acquire { .. })
+}
+
 #[async_trait]
 impl Link for TableLink {
     async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
@@ -32,7 +36,7 @@ impl Link for TableLink {
         };
         let (overtaken, _noted) = {
             let mut releases = table.releases.lock();
-            let acquires = |job| requests(job).any(|request| matches!(request.action, Action::Acquire { .. }));
+            let acquires = |job| requests(job).any(is_acquire);
             let of = |job| if acquires(job) { releases.of(key(job)) } else { Vec::new() };
             ((0..keys.len()).map(of).collect::<Vec<_>>(), releases.note((0..keys.len()).flat_map(requests)))
         };
@@ -41,10 +45,16 @@ impl Link for TableLink {
         let mut answers = vec![Answer::Released; batch.len()];
         let edit = |job: usize, ledger: &mut Ledger, moment: &mut Moment| {
             let context = Context { client: &table.client, now: moment.now, leases: true };
-            let all = overtaken[job].iter().chain(requests(job));
+            // A holder's renewal or release can be spliced in, but not together with the key's other requests.
+            let granted: BTreeSet<_> = ledger.granted().take_while(|_| moment.outpaced).collect();
+            let urgent = |request: &Request| !is_acquire(request) && granted.contains(&request.claim);
+            let holders_only = requests(job).any(urgent);
+            let overtaken = if holders_only { &[] } else { &overtaken[job][..] };
+            let chosen = keys[job].iter().copied().filter(|at| !holders_only || urgent(&batch[*at]));
+            let all = overtaken.iter().chain(chosen.clone().map(|at| &batch[at]));
             let own = ledger.apply_all(all, context, (!pushes).then_some(1), || moment.draw());
             let mut durable = false;
-            for (&at, answer) in keys[job].iter().zip(own.into_iter().skip(overtaken[job].len())) {
+            for (at, answer) in chosen.zip(own.into_iter().skip(overtaken.len())) {
                 durable |= match answer {
                     Answer::Granted(_) | Answer::Renewed { .. } => true,
                     Answer::Released => !batch[at].keep.is_zero(),
@@ -52,7 +62,16 @@ impl Link for TableLink {
                 };
                 answers[at] = answer;
             }
-            Edit { durable, timed: !requests(job).all(frees), woken: Vec::new() }
+            for &at in keys[job].iter().filter(|_| holders_only) {
+                answers[at] = match batch[at].action {
+                    Action::Acquire { .. } => Answer::Undecided { retry_after: Duration::ZERO },
+                    // A splice leaves out its refusal, so it must come again.
+                    Action::Release { in_doubt: true, .. } => Answer::Failed(swap::crowded()),
+                    _ if urgent(&batch[at]) => continue,
+                    _ => Answer::Failed(swap::crowded()),
+                };
+            }
+            Edit { durable, timed: !requests(job).all(frees), holders_only, woken: Vec::new() }
         };
         // The keeper's connections outlast a link, and a thread hop is nothing beside such a round trip.
         let pool = if table.server.is_far() { &table.pool } else { &self.pool };
@@ -70,7 +89,7 @@ impl Link for TableLink {
         for (job, result) in results.into_iter().enumerate() {
             match result {
                 Ok((row, ledger)) => {
-                    if let Some(end) = ledger.stake(table.client.id) {
+                    if let Some((row, end)) = row.zip(ledger.stake(table.client.id)) {
                         known.remember(key(job).clone(), row, end);
                     }
                 }

@@ -172,7 +172,7 @@ impl Store for Table {
         let revoke = |_, ledger: &mut Ledger, _: &mut swap::Moment| {
             let woken = ledger.revoke(token);
             count = woken.len();
-            Edit { durable: count > 0, timed: false, woken }
+            Edit { durable: count > 0, timed: false, holders_only: true, woken }
         };
         swap::run(&self.pool, vec![Job::new(self.name(key), Basis::Unknown)], revoke).await?.remove(0)?;
         Ok(count)

@@ -15,7 +15,7 @@ use crate::store::{StoreError, no_answer};
 
 /// Two batches and a sweep.
 const MOST_IDLE: usize = 3;
-/// Connecting takes up to a dozen round trips and a request three, so it gets this many times `request_timeout`.
+/// Connecting takes up to a dozen round trips and a request three or four, so it gets this many times `request_timeout`.
 const CONNECTING: u32 = 4;
 
 pub(super) struct Pool {

@@ -78,9 +78,18 @@ pub(super) struct Write<'a> {
     pub name: &'a [u8],
     pub row: &'a Row,
     pub ends_at: Micros,
+    pub splice: Option<&'a Splice>,
     /// The claims to wake if it is written.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
     pub woken: &'a [ClaimId],
+}
+
+/// Lets a write stand whatever the row's version, if its record starts with `old`. Only that part is then replaced,
+/// the sequence stays, and the row's end does not come sooner. Both parts are a ledger's
+/// [head](crate::store::ledger::Ledger::head).
+pub(super) struct Splice {
+    pub old: Vec<u8>,
+    pub new: Vec<u8>,
 }
 
 #[derive(Default)]

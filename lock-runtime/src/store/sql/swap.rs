@@ -3,6 +3,9 @@
 //! Each round edits what the rows are believed to be, and sends the results in one statement. That comes
 //! back with the true state of the rows that were otherwise, and those go round again. An edit may
 //! therefore run more than once, even on its own result; its last run counts.
+//!
+//! Waiters write their row several times a second, so a holder that is slower than that would lose every round. Its
+//! renewals and releases do not depend on the line, and so are [spliced](Splice) in if the holders are unchanged.
 
 use std::{
     sync::Arc,
@@ -10,9 +13,8 @@ use std::{
 };
 
 use super::{
-    clock::Now,
     pool::Pool,
-    session::{Row, Swap, Write},
+    session::{Row, Splice, Swap, Write},
 };
 use crate::store::{
     ClaimId, StoreError, TOKENS_PER_GRANT,
@@ -22,6 +24,8 @@ use crate::store::{
 /// How late a write that starts a lease may arrive. The server refuses a later one, since its clock may have
 /// jumped, or ours stood still, and the lease would then end early.
 const LATENESS: Duration = Duration::from_millis(500);
+/// A job that is still losing rounds after this long is [outpaced](Moment::outpaced).
+const OUTPACED_AFTER: Duration = Duration::from_millis(50);
 /// From this round on, clients that keep meeting on a row wait for a random moment.
 const BACK_OFF_FROM: u64 = 5;
 const MOST_ROUNDS: u64 = 24;
@@ -39,12 +43,16 @@ pub(super) enum Basis {
 pub(super) struct Job {
     name: Vec<u8>,
     basis: Basis,
+    /// Whether one of its writes was not made.
+    lost: bool,
 }
 
 /// What an edit is given besides the ledger.
 pub(super) struct Moment {
     /// What new leases count from.
     pub now: Micros,
+    /// Others change the row faster than this client can. The edit should keep to the holders if it can.
+    pub outpaced: bool,
     started: Instant,
     base: i64,
     sequence: i64,
@@ -65,12 +73,14 @@ pub(super) struct Edit {
     pub durable: bool,
     /// Something that a call relies on counts from [`Moment::now`], so the write must not be late.
     pub timed: bool,
+    /// It makes no grant, depends on the holders alone, and may lose what it changes besides them.
+    pub holders_only: bool,
     /// Claims to wake besides those that have become next in line.
     pub woken: Vec<ClaimId>,
 }
 
-/// A row as it stands after its edit, or why that one row could not be edited.
-pub(super) type Edited = Result<(Row, Ledger), StoreError>;
+/// A row as it stands after its edit, unless that was a splice, or why that one row could not be edited.
+pub(super) type Edited = Result<(Option<Row>, Ledger), StoreError>;
 
 /// An edit that is not yet known to stand.
 struct Draft {
@@ -78,12 +88,19 @@ struct Draft {
     ledger: Ledger,
     /// Whether there is something to write.
     writes: bool,
+    splice: Option<Splice>,
     edit: Edit,
+}
+
+impl Draft {
+    fn stands(self) -> (Option<Row>, Ledger) {
+        (self.splice.is_none().then_some(self.row), self.ledger)
+    }
 }
 
 impl Job {
     pub fn new(name: Vec<u8>, basis: Basis) -> Self {
-        Self { name, basis }
+        Self { name, basis, lost: false }
     }
 }
 
@@ -113,10 +130,14 @@ pub(super) async fn run(
                 open.push((index, None));
                 continue;
             };
-            match draft(row, now, started, base, mask, |ledger, moment| edit(index, ledger, moment)) {
+            let outpaced = job.lost && started.elapsed() > OUTPACED_AFTER;
+            // With no row to go by, all that is known of the key's sequences is that they are under the base.
+            let sequence = if row.version == 0 { base - 1 } else { row.sequence };
+            let moment = Moment { now: now.latest, outpaced, started, base, sequence };
+            match draft(row, now.earliest, moment, mask, |ledger, moment| edit(index, ledger, moment)) {
                 Ok(draft) if draft.writes => open.push((index, Some(draft))),
                 _ if matches!(job.basis, Basis::Guessed(_)) => open.push((index, None)),
-                unchanged => *result = Some(unchanged.map(|draft| (draft.row, draft.ledger))),
+                unchanged => *result = Some(unchanged.map(Draft::stands)),
             }
         }
         if open.is_empty() {
@@ -132,8 +153,11 @@ pub(super) async fn run(
         let backs_off = round >= BACK_OFF_FROM && !rows.is_empty() && !swap.writes.is_empty();
         for (index, draft) in open {
             match rows.remove(&jobs[index].name) {
-                Some(row) => jobs[index].basis = if backs_off { Basis::Unknown } else { Basis::Read(row) },
-                None => results[index] = draft.map(|draft| Ok((draft.row, draft.ledger))),
+                Some(row) => {
+                    jobs[index].lost |= draft.is_some();
+                    jobs[index].basis = if backs_off { Basis::Unknown } else { Basis::Read(row) };
+                }
+                None => results[index] = draft.map(|draft| Ok(draft.stands())),
             }
         }
         if backs_off {
@@ -141,38 +165,39 @@ pub(super) async fn run(
         }
     }
     session.give_back();
-    let crowded = || Err(StoreError::unavailable("other clients kept changing the key's row"));
-    Ok(results.into_iter().map(|result| result.unwrap_or_else(crowded)).collect())
+    Ok(results.into_iter().map(|result| result.unwrap_or_else(|| Err(crowded()))).collect())
+}
+
+pub(super) fn crowded() -> StoreError {
+    StoreError::unavailable("other clients kept changing the key's row")
 }
 
 fn draft(
     old: &Row,
-    now: Now,
-    started: Instant,
-    base: i64,
+    earliest: Micros,
+    mut moment: Moment,
     mask: i64,
     edit: impl FnOnce(&mut Ledger, &mut Moment) -> Edit,
 ) -> Result<Draft, StoreError> {
     let mut ledger = Ledger::decode(&old.record)?;
     let next: Vec<_> = ledger.next().collect();
-    ledger.expire(now.earliest);
-    // With no row to go by, all that is known of the key's sequences is that they are under the base.
-    let sequence = if old.version == 0 { base - 1 } else { old.sequence };
-    let mut moment = Moment { now: now.latest, started, base, sequence };
+    let old_head = (moment.outpaced && !old.record.is_empty()).then(|| ledger.head());
+    ledger.expire(earliest);
     let mut edit = edit(&mut ledger, &mut moment);
     edit.woken.extend(ledger.newly_next(next));
 
     let record = ledger.encode();
     let writes = edit.durable || record != old.record;
     let (version, sequence) = if writes { (old.version ^ mask, moment.sequence) } else { (old.version, old.sequence) };
-    Ok(Draft { row: Row { version, sequence, record }, ledger, writes, edit })
+    let splice = old_head.filter(|_| edit.holders_only).map(|old| Splice { old, new: ledger.head() });
+    Ok(Draft { row: Row { version, sequence, record }, ledger, writes, splice, edit })
 }
 
 fn add<'a>(swap: &mut Swap<'a>, name: &'a [u8], draft: Option<&'a Draft>) {
-    let Some(Draft { row, ledger, writes: true, edit }) = draft else { return swap.reads.push(name) };
+    let Some(Draft { row, ledger, writes: true, splice, edit }) = draft else { return swap.reads.push(name) };
     let ends_at = ledger.ends_at().unwrap_or(NEVER);
     swap.durable |= edit.durable;
-    swap.writes.push(Write { name, row, ends_at, woken: &edit.woken });
+    swap.writes.push(Write { name, row, ends_at, splice: splice.as_ref(), woken: &edit.woken });
 }
 
 #[cfg(test)]
@@ -182,7 +207,8 @@ mod tests {
 
     #[test]
     fn batch_that_may_have_outlived_its_refusal_draws_no_sequence() {
-        let draw = |age| Moment { now: 0, started: Instant::now() - age, base: 7, sequence: 0 }.draw().ok();
+        let draw =
+            |age| Moment { now: 0, outpaced: false, started: Instant::now() - age, base: 7, sequence: 0 }.draw().ok();
         assert_eq!([Duration::ZERO, REFUSAL].map(draw), [Some(7), None]);
     }
 }

@@ -33,6 +33,8 @@ macro_rules! sql_cases {
             acquire_that_overtakes_its_own_release_is_not_busy,
             release_lands_however_late_it_arrives,
             calls_go_on_when_the_link_becomes_slow,
+            slow_writer_erases_no_holder_that_came_after_its_read,
+            distant_holder_renews_and_releases_while_a_near_waiter_keeps_changing_its_row,
             server_that_takes_longer_than_a_request_to_connect_to_is_reached,
             clients_whose_clocks_differ_by_minutes_take_turns,
             connections_do_not_grow_with_the_locks,
@@ -345,6 +347,54 @@ async fn calls_go_on_when_the_link_becomes_slow<D: Database>() {
     assert_busy(b.lock("k")).await;
     guard.release().await;
     join!(assert_unused(&b, "earlier"), assert_unused(&b, "k"));
+}
+
+async fn distant_holder_renews_and_releases_while_a_near_waiter_keeps_changing_its_row<D: Database>() {
+    let server = D::start();
+    let proxy = Proxy::start(server.address());
+    let (far, near) = join!(connect(server.url_through(&proxy)), connect(server.url()));
+    let guard = far.lock("k").lease(ms(24_000)).acquire().await.unwrap();
+    let waiter = spawn(near.lock("k").wait(2 * PATIENCE).run(token()));
+    until_waiting(&near, "k", 1).await;
+    [Flow::Requests, Flow::Replies].into_iter().for_each(|flow| proxy.delay(flow, ms(300)));
+
+    let mut last = Duration::MAX;
+    eventually("the lease is renewed", async || {
+        let holder = near.inspect("k").await.unwrap().unwrap().holders.remove(0);
+        assert_eq!(holder.token, Some(guard.token()), "the lease ran out");
+        let left = holder.lease_left.unwrap();
+        left.saturating_sub(std::mem::replace(&mut last, left)) > ms(3000)
+    })
+    .await;
+    let held = guard.token();
+    assert!(!guard.is_lost());
+    guard.release().await;
+    let next = timeout(PROMPTLY + PROMPTLY / 2, waiter).await.expect("the release did not land");
+    assert_rising(&[held, next.unwrap().unwrap()]);
+}
+
+async fn slow_writer_erases_no_holder_that_came_after_its_read<D: Database>() {
+    let server = D::start();
+    let proxy = Proxy::start(server.address());
+    let (slow, quick) = join!(connect(server.url_through(&proxy) + "?sslmode=disable"), connect(server.url()));
+    let read = async || quick.lock("key").mode(Mode::Read).acquire().await.unwrap();
+    let mut readers = vec![read().await];
+    // Slow enough to be outpaced from its first lost write on.
+    proxy.delay(Flow::Requests, ms(60));
+    let mut statement = proxy.hold_next(Flow::Requests, naming_the_key());
+    let token = readers[0].token();
+    let revocation = spawn(async move { slow.force_release_token("key", token).await });
+    for _ in 0..6 {
+        statement.sprung().await;
+        readers.push(read().await);
+        statement = proxy.hold_next(Flow::Requests, naming_the_key());
+    }
+    statement.release();
+
+    assert_eq!(revocation.await.unwrap().unwrap(), 1);
+    let holders = quick.inspect("key").await.unwrap().unwrap().holders;
+    let found: Vec<_> = holders.iter().map(|holder| (holder.token.unwrap(), holder.revoked)).collect();
+    assert_eq!(found, readers.iter().map(|reader| (reader.token(), reader.token() == token)).collect::<Vec<_>>());
 }
 
 async fn server_that_takes_longer_than_a_request_to_connect_to_is_reached<D: Database>() {

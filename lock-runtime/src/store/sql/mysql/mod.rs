@@ -16,7 +16,7 @@ use self::connect::{Connector, failed};
 use super::{
     Table,
     server::Keeper,
-    session::{Database, Listed, Outcome, Reading, Row, Rows, Session, Swap, Write, cannot_create},
+    session::{Database, Listed, Outcome, Reading, Row, Rows, Session, Splice, Swap, Write, cannot_create},
 };
 use crate::store::{Store, StoreError, Warning, async_trait, config::Config, ledger::Micros};
 
@@ -89,12 +89,17 @@ fn parts<T>(items: &[T], size: impl Fn(&T) -> usize) -> Vec<&[T]> {
 }
 
 /// Makes those of `writes` that it can, and says whether that is certain to be all of them.
-async fn write(connection: &mut Conn, swap: &Swap<'_>, writes: &[Write<'_>]) -> Result<bool, Error> {
+/// Either all are splices, or none.
+async fn write(connection: &mut Conn, swap: &Swap<'_>, writes: &[&Write<'_>]) -> Result<bool, Error> {
     let (mask, base, earliest, latest) = (swap.mask, swap.base, swap.window.start, swap.window.end);
     let first = writes[0].row.version;
-    let mut rows = String::new();
-    for Write { name, row: Row { version, sequence, record }, ends_at, .. } in writes {
+    let (mut rows, mut tests, mut records) = (String::new(), String::new(), String::new());
+    for Write { name, row: Row { version, sequence, record }, ends_at, splice, .. } in writes {
         let (name, record) = (Literal(name), Literal(record));
+        if let Some(Splice { old, new }) = splice {
+            _ = write!(tests, " WHEN {name} THEN LEFT(record, {}) = {}", old.len(), Literal(old));
+            _ = write!(records, " WHEN {name} THEN CONCAT({}, SUBSTRING(record, {}))", Literal(new), old.len() + 1);
+        }
         _ = if rows.is_empty() {
             // This version is NULL, which fails the whole statement, if the clock or the floor is not as assumed,
             // or the server is no longer the primary.
@@ -106,7 +111,11 @@ async fn write(connection: &mut Conn, swap: &Swap<'_>, writes: &[Write<'_>]) -> 
             write!(rows, ",({name},{version},{sequence},{ends_at},{record})")
         };
     }
-    let statement = format!(include_str!("write.sql"), rows = rows, mask = mask, base = base, earliest = earliest);
+    let statement = if tests.is_empty() {
+        format!(include_str!("write.sql"), rows = rows, mask = mask, base = base, earliest = earliest)
+    } else {
+        format!(include_str!("splice.sql"), rows = rows, tests = tests, records = records)
+    };
     match connection.query_drop(statement).await {
         // The guard sets the reply's id, and any row that is not as expected clears it.
         Ok(()) => Ok(connection.last_insert_id() == Some(first as u64)),
@@ -170,8 +179,14 @@ async fn check(connection: &mut Conn) -> Result<Vec<Warning>, StoreError> {
 #[async_trait]
 impl Session for Conn {
     async fn swap(&mut self, swap: &Swap<'_>) -> Result<Outcome, StoreError> {
-        let mut doubted = Vec::new();
-        for writes in parts(&swap.writes, |write| write.name.len() + write.row.record.len()) {
+        let (splices, plain): (Vec<_>, Vec<_>) = swap.writes.iter().partition(|write| write.splice.is_some());
+        let size = |write: &&Write<'_>| {
+            let splice =
+                write.splice.map(|Splice { old, new }| 2 * write.name.len() + old.len() + new.len() + ROW_BYTES);
+            write.name.len() + write.row.record.len() + splice.unwrap_or(0)
+        };
+        let mut doubted: Vec<&Write<'_>> = Vec::new();
+        for writes in parts(&splices, size).into_iter().chain(parts(&plain, size)) {
             if !write(self, swap, writes).await.map_err(failed)? {
                 doubted.extend(writes);
             }

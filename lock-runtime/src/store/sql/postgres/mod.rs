@@ -76,15 +76,21 @@ impl Connection {
         let sequences: Vec<_> = writes().map(|write| write.row.sequence).collect();
         let ends: Vec<_> = writes().map(|write| write.ends_at as i64).collect();
         let records: Vec<_> = writes().map(|write| &write.row.record).collect();
+        // These end with the last splice, and the server fills them up with NULLs.
+        let splices = writes().rposition(|write| write.splice.is_some()).map_or(0, |last| last + 1);
+        let (old_heads, new_heads): (Vec<_>, Vec<_>) =
+            writes().take(splices).map(|write| write.splice.map(|splice| (&splice.old, &splice.new)).unzip()).unzip();
         let (wakers, (channels, payloads)): (Vec<_>, (Vec<_>, Vec<_>)) =
             writes().flat_map(|write| listen::pushes(write.woken).map(|push| (write.name, push))).unzip();
         let (earliest, latest) = (swap.window.start as i64, swap.window.end as i64);
-        let arguments: [(&(dyn ToSql + Sync), _); 14] = [
+        let arguments: [(&(dyn ToSql + Sync), _); 16] = [
             (&names, Type::BYTEA_ARRAY),
             (&versions, Type::INT8_ARRAY),
             (&sequences, Type::INT8_ARRAY),
             (&ends, Type::INT8_ARRAY),
             (&records, Type::BYTEA_ARRAY),
+            (&old_heads, Type::BYTEA_ARRAY),
+            (&new_heads, Type::BYTEA_ARRAY),
             (&swap.mask, Type::INT8),
             (&swap.base, Type::INT8),
             (&earliest, Type::INT8),

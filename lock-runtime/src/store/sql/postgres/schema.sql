@@ -14,8 +14,9 @@ CREATE TABLE IF NOT EXISTS lock_runtime_state (
 INSERT INTO lock_runtime_state VALUES (1, 0, now()) ON CONFLICT DO NOTHING;
 
 -- It commits before it answers, so a client that stops reading holds no row.
-CREATE OR REPLACE PROCEDURE lock_runtime_swap_v1(
+CREATE OR REPLACE PROCEDURE lock_runtime_swap_v2(
     names bytea[], versions bigint[], sequences bigint[], ends bigint[], records bytea[],
+    old_heads bytea[], new_heads bytea[],
     mask bigint, base bigint, earliest bigint, latest bigint, durable boolean,
     wakers bytea[], channels text[], payloads text[],
     INOUT reads bytea[], INOUT read_versions bigint[], INOUT read_sequences bigint[], INOUT read_records bytea[],
@@ -43,6 +44,21 @@ BEGIN
             RETURNING name
         )
         SELECT coalesce(array_agg(name), '{}') INTO written FROM swapped;
+        -- A change of the holders alone stands if they are as expected. The statement above has locked these rows.
+        IF cardinality(old_heads) > 0 THEN
+            setting := set_config('enable_seqscan', 'off', true);
+            WITH spliced AS (
+                UPDATE lock_runtime_locks AS stored
+                SET version = edit.version, ends_at = greatest(stored.ends_at, edit.ends_at),
+                    record = new_head || substr(stored.record, length(old_head) + 1)
+                FROM unnest(names, versions, ends, old_heads, new_heads)
+                    AS edit(name, version, ends_at, old_head, new_head)
+                WHERE stored.name = ANY (names) AND stored.name = edit.name AND stored.version <> edit.version
+                    AND substr(stored.record, 1, length(old_head)) = old_head
+                RETURNING stored.name
+            )
+            SELECT written || array_agg(name) INTO written FROM spliced;
+        END IF;
     END IF;
     -- Only a reading made after the writes covers every row that a sweep deleted before them.
     SELECT floor INTO STRICT known_floor FROM lock_runtime_state WHERE id = 1;
