@@ -19,9 +19,9 @@ use smallvec::SmallVec;
 use uuid::Uuid;
 
 use self::record::Holder;
-pub(crate) use self::record::{Ledger, Revoked};
+pub(crate) use self::record::Ledger;
 #[cfg(any(feature = "etcd", feature = "zookeeper"))]
-pub(crate) use self::record::{StoredClaim, StoredMode};
+pub(crate) use self::record::{Revoked, StoredClaim, StoredMode};
 use super::{ClaimId, Client, HolderInfo, LockInfo, PLACE, Request};
 
 /// Microseconds since 1970, on the store's clock.
