@@ -149,7 +149,8 @@ fn check_for_loss(found: Option<Mark>, reading: &Reading, reviewer: &Reviewer) -
     let mut mark = match found {
         _ if reading.shows_new_jump(reviewer) => {
             let old = found.or(remembered).unwrap_or_default();
-            Mark { replica_seen: old.replica_seen, ..begin(Cause::Jump, now, old) }
+            // No lock is put back. The client's clock may have stood still instead, while others held its keys.
+            Mark { replica_seen: old.replica_seen, reassert_until: 0, ..begin(Cause::Jump, now, old) }
         }
         None => begin(Cause::First, now, Mark::default()),
         Some(old) if !reading.reigns_since(&old) => match &reading.info {

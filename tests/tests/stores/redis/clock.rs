@@ -32,15 +32,18 @@ fn since(redis: &Redis) -> u64 {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn holder_survives_a_jump_that_expires_its_key() {
+async fn holder_whose_key_a_jump_expires_stops_before_a_rival_enters() {
     let redis = start();
     let (first, second) = connect_two(&redis.url()).await;
     assert_enters(second.lock("k")).await;
     let holder = Holder::enter(first.lock("k").lease(RESTART_LEASE)).await;
     set_clock_ahead(&redis, LONG_LEASE);
-    let rival = Rival::of(&holder, &second);
+    let rival = spawn(second.lock("k").run(holder.room.visit(ONCE)));
     assert_refused(&second, &["clock", "jumped", "quiet_period=off"]).await;
-    rival.follows(holder, &second).await;
+    rival.await.unwrap().unwrap();
+    assert_eq!(holder.room.most(), 1);
+    assert_rising(&holder.room.tokens());
+    assert_eq!(holder.loss().await, LossReason::Gone);
 }
 
 #[tokio::test(flavor = "multi_thread")]
