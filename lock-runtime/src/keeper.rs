@@ -5,7 +5,7 @@
 
 use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll, time::Duration};
 
-use lock_core::StoreError;
+use lock_core::{StoreError, lease::Moment};
 use tokio::{
     runtime::{Builder, Handle},
     sync::{Notify, oneshot},
@@ -18,6 +18,9 @@ use crate::{
     store::{Notice, no_answer},
     table::KEEPER,
 };
+
+/// Tokio's timers stand still while the machine is suspended, and leases do not.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 pub(crate) struct Keeper {
     runtime: Handle,
@@ -95,6 +98,7 @@ async fn fire_timers(engine: Arc<Engine>) {
             table.tick();
             table.plan(cx.waker())
         });
+        let next = if next == Moment::NEVER { next } else { next.min(engine.now() + LONGEST_SLEEP) };
         alarm.as_mut().reset(engine.instant(next));
         if alarm.as_mut().poll(cx).is_ready() {
             cx.waker().wake_by_ref();

@@ -165,6 +165,21 @@ async fn holder_takes_the_servers_that_come_back_and_so_outlives_the_next_minori
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn lone_holder_takes_its_own_permit_on_a_server_that_comes_back() {
+    let servers = start(3);
+    let clients = join_all([(); 2].map(|()| Client::reaching(&servers, &[0, 1]))).await;
+    let first = Holder::enter(clients[0].locks.lock("k").permits(2)).await;
+    let (client, holder) = (&clients[1], Holder::enter(clients[1].locks.lock("k").permits(2).lease(LEASE)).await);
+    assert_eq!(holder.held.permit(), Some(1));
+    first.finish().await;
+    client.links[2].heal();
+    until_held_on(&servers, "k").await;
+    let third = trusting(patient(&servers[2].url())).connect().await.unwrap();
+    assert_eq!(third.inspect("k").await.unwrap().unwrap().holders[0].permit, Some(1));
+    holder.finish().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn three_way_split_has_one_winner_even_if_nobody_waits() {
     let servers = start(3);
     let clients = join_all((0..3).map(|_| Client::start(&servers, trusting))).await;

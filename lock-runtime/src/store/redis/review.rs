@@ -156,7 +156,8 @@ fn check_for_loss(found: Option<Mark>, reading: &Reading, reviewer: &Reviewer) -
         Some(old) if !reading.reigns_since(&old) => match &reading.info {
             Some(info) if !reading.was_promoted() => {
                 // The old leases began before this process did, unless the data was copied here later.
-                let start = info.started_by.map_or(now, |start| start.min(now));
+                // A clock that has jumped since makes that look longer ago.
+                let start = info.started_by.filter(|_| now <= reviewer.latest).map_or(now, |start| start.min(now));
                 let is_older = reading.sequence.is_some_and(|sequence| sequence as u64 / 1000 <= start);
                 begin(Cause::Restart, if is_older { start } else { now }, old)
             }

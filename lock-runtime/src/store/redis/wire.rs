@@ -74,7 +74,8 @@ impl Call<'_> {
         let Self { shared, view, batch, .. } = *self;
         let releases = batch.iter().take_while(|request| is_plain_release(request)).count();
         let rest = &batch[releases..];
-        let plain_ttl = plain_time_to_live(rest).unwrap_or(0);
+        // A plain grant has the first permit.
+        let plain_ttl = plain_time_to_live(rest).filter(|_| !self.bids.iter().any(|bid| bid.insists)).unwrap_or(0);
         let cluster = shared.deployment == Deployment::Cluster;
         let write_keys = |command: &mut Cmd| {
             batch.iter().for_each(|request| shared.names.write_lock(&request.key, command));

@@ -148,7 +148,12 @@ impl Ballot {
     pub fn hear(&mut self, server: usize, letter: &Letter, sent: Instant, answer: Answer) {
         // The permit that it was refused may be free soon: another holder is giving up a wrong vote for it.
         self.mending &= !matches!(answer, Answer::Gone);
-        self.revoked |= self.seats[server].hear(letter, sent, answer) && matches!(self.stage, Stage::Won(_));
+        // A seal's letter has the grant's first token, whose holder may have handed it on.
+        let is_for_holder = match (letter.request.action, self.request.action) {
+            (Action::Renew { token, .. }, Action::Renew { token: latest, .. }) => token == latest,
+            _ => false,
+        };
+        self.revoked |= self.seats[server].hear(letter, sent, answer) && is_for_holder;
     }
 
     pub fn miss(&mut self, server: usize, round: u32, cause: &StoreError) {

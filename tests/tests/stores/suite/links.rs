@@ -184,7 +184,8 @@ pub async fn holder_that_is_cut_off_stops_before_a_rival_enters(t: &Test<'_>) {
     join!(case("cut", Proxy::cut), case("silenced", Proxy::silence));
 }
 
-/// A holder that was handed its lock behind a silent proxy, and the token that the store still has on record.
+/// A holder that was handed its lock behind a silent proxy, and the token before its own. The store still has
+/// that one on record, but for a server of Redlock that the proxy is not in front of.
 async fn unheard_holder(t: &Test<'_>) -> (Holder, Proxy, i64) {
     let (manager, proxy) = t.proxied(|builder| builder.lease(t.lease * 4).request_timeout(PROMPTLY)).await;
     // A grant is handed over only just after it has come, which a busy machine can miss.
@@ -204,7 +205,7 @@ async fn unheard_holder(t: &Test<'_>) -> (Holder, Proxy, i64) {
 pub async fn revocation_by_token_spares_a_holder_that_the_store_has_not_heard_of(t: &Test<'_>) {
     let (operator, (holder, proxy, earlier)) = join!(t.manager(), unheard_holder(t));
     let key = holder.held.key();
-    assert_eq!(operator.force_release_token(key, earlier).await.unwrap(), 1);
+    operator.force_release_token(key, earlier).await.unwrap();
     proxy.heal();
     let shown = async || operator.inspect(key).await.unwrap().expect("the holder is gone").holders.remove(0);
     eventually("the store hears of it", async || shown().await.token == Some(holder.held.token())).await;
@@ -216,9 +217,9 @@ pub async fn revocation_of_a_key_reaches_a_holder_that_the_store_has_not_heard_o
     let (operator, (holder, proxy, earlier)) = join!(t.manager(), unheard_holder(t));
     let key = holder.held.key();
     // Neither before it nor after it does the earlier holder's token narrow it.
-    assert_eq!(operator.force_release_token(key, earlier).await.unwrap(), 1);
+    operator.force_release_token(key, earlier).await.unwrap();
     assert_eq!(operator.force_release(key).await.unwrap(), 1);
-    assert_eq!(operator.force_release_token(key, earlier).await.unwrap(), 1);
+    operator.force_release_token(key, earlier).await.unwrap();
     proxy.heal();
     assert_eq!(holder.loss().await, LossReason::Revoked);
 }

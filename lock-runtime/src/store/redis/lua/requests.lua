@@ -145,8 +145,10 @@ local function serve(lock)
       claim.state = ENDED
     elseif holders > 0 and (claim.mode ~= mode or holders >= mode) then
       break
-    elseif claim.terms then
+    else
       holders, mode = holders + 1, claim.mode
+    end
+    if claim.state == WAITING and claim.terms then
       if mode % READ ~= 0 then
         permit = claim.wish or permit
         while in_use[permit] do
@@ -157,11 +159,8 @@ local function serve(lock)
       top = order > top and order or top
       restate(lock, claim.field, HELD, claim.terms)
       claim.sequence, claim.permit = order, permit
-    else
-      holders, mode = holders + 1, claim.mode
-      if lock.changed then
-        push(claim.field)
-      end
+    elseif not claim.terms and lock.changed then
+      push(claim.field)
     end
   end
 end

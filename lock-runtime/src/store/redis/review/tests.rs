@@ -68,6 +68,14 @@ fn stall_before_info_does_not_shorten_the_quiet_period_of_a_restart() {
 }
 
 #[test]
+fn restart_only_looks_old_if_the_clock_has_jumped_since() {
+    let lines = format!("run_id:222222222222\nserver_time_usec:{}\nuptime_in_seconds:31", (START + 60_000) * 1000);
+    let info = Info::parse(&lines, &Endpoint::Unix(String::new()), false).ok();
+    let reading = Reading { info, sequence: Some(START as i64 * 1000), ..reading(60_000, Some(first())) };
+    assert_eq!(review(&reading, &surprised(2, first())).quiet_until, START + 70_000);
+}
+
+#[test]
 fn replica_that_has_gone_is_never_forgotten() {
     let seen = review(&Reading { has_replica: true, ..reading(0, None) }, &client(1, None));
     let year = 365 * 24 * 60 * 60 * 1000;

@@ -127,6 +127,20 @@ fn revocation_that_comes_after_the_majority_ends_the_next_renewal() {
 }
 
 #[test]
+fn late_revocation_of_an_earlier_token_does_not_end_the_next_holder() {
+    let mut claim = Claim::new();
+    claim.answer(2, granted(8));
+    assert!(claim.answer(0, granted(7)).is_none());
+    let late = claim.write(2).remove(0);
+    claim.answer(0, RENEWED);
+    claim.answer(1, granted(8));
+    claim.ask(Action::Renew { token: 8 * TOKENS_PER_GRANT + 1, permit: None, held_for: Duration::ZERO });
+    claim.hear(2, &late, Answer::Revoked);
+    claim.answer(0, RENEWED);
+    assert!(matches!(claim.answer(1, RENEWED), Some(Answer::Renewed { .. })));
+}
+
+#[test]
 fn holder_is_gone_only_if_a_majority_says_so() {
     let mut claim = Claim::holder();
     claim.ask(RENEW);
