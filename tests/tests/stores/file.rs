@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::{FileTypeExt, MetadataExt, chown},
+    os::unix::fs::{FileTypeExt, MetadataExt, chown, symlink},
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
     time::Duration,
@@ -23,11 +23,15 @@ const TICKS: Duration = Duration::from_millis(50);
 
 fn start() -> Fixture {
     let dir = Scratch::new();
-    Fixture::new(format!("file://{}", dir.path().display())).short_lease(Duration::from_secs(1)).keep(dir)
+    Fixture::new(format!("file://{}", dir.path().display())).keep(dir)
 }
 
 async fn connect(dir: &Path) -> LockManager {
-    LockManager::builder(format!("file://{}", dir.display())).wait(PATIENCE).connect().await.unwrap()
+    connect_to(&format!("file://{}", dir.display())).await
+}
+
+async fn connect_to(url: &str) -> LockManager {
+    LockManager::builder(url).wait(PATIENCE).request_timeout(PATIENCE).connect().await.unwrap()
 }
 
 fn files_in(dir: &Path) -> Vec<PathBuf> {
@@ -63,8 +67,19 @@ async fn spellings_of_one_missing_directory_share_its_locks() {
     assert!(journal_bytes(&dir) > 0);
     for spelling in ["file://{}/new/my%20l%C3%B6cks/", "file://localhost{}//new/./my löcks"] {
         let url = spelling.replace("{}", scratch.path().to_str().unwrap());
-        assert!(is_busy(&LockManager::connect(&url).await.unwrap(), "k").await, "{url}");
+        assert!(is_busy(&connect_to(&url).await, "k").await, "{url}");
     }
+}
+
+#[tokio::test]
+async fn call_reenters_through_a_symbolic_link_to_its_directory() {
+    let scratch = Scratch::new();
+    let (real, link) = (scratch.path().join("real"), scratch.path().join("link"));
+    fs::create_dir(&real).unwrap();
+    symlink(&real, &link).unwrap();
+    // The first finds its directory missing.
+    let (a, b) = (connect(&link.join("locks")).await, connect(&real.join("locks")).await);
+    a.lock("k").run(b.lock("k").wait(Duration::ZERO).run(async {})).await.unwrap().unwrap();
 }
 
 #[tokio::test]
@@ -74,7 +89,7 @@ async fn unusable_path_is_a_wrong_setting_that_names_its_cause() {
     let beneath_a_file = format!("file://{}/plain", scratch.path().display());
     let relative = ["file://locks", "file://./locks", "file://var/locks", "file://"].map(|url| (url, "three slashes"));
     for (url, cause) in relative.into_iter().chain([(&*beneath_a_file, "plain/lock-runtime\": Not a directory")]) {
-        let error = LockManager::connect(url).await.unwrap_err();
+        let error = LockManager::builder(url).request_timeout(PATIENCE).connect().await.unwrap_err();
         assert!(matches!(error, ConnectError::Setting { .. }) && error.to_string().contains(cause), "{url}: {error}");
     }
 }
@@ -201,8 +216,10 @@ async fn new_files_belong_to_the_owner_of_their_folder() {
     token(&first).await;
     let folders = ["clients", "journal", "tokens"].map(|folder| dir.path().join("lock-runtime").join(folder));
     let old = files_in(dir.path());
-    // Only root can give them away, and only root could lock their owner out.
-    folders.iter().for_each(|folder| _ = chown(folder, Some(12345), Some(12345)));
+    // Only root can give them away, and only root could lock their owner out. Others keep what they make.
+    let own = folders[0].metadata().unwrap().uid();
+    let owner = if own == 0 { 12345 } else { own };
+    folders.iter().for_each(|folder| chown(folder, Some(owner), None).unwrap());
 
     let visitor = connect(dir.path()).await;
     visitor.lock_all((0..200).map(|key| format!("{key:01000}"))).run(async {}).await.unwrap();
@@ -210,15 +227,14 @@ async fn new_files_belong_to_the_owner_of_their_folder() {
     for folder in folders {
         let made = files_in(&folder).into_iter().filter(|path| !old.contains(path)).flat_map(fs::metadata);
         let owners: Vec<_> = made.filter(|file| file.is_file()).map(|file| file.uid()).collect();
-        assert!(owners.contains(&folder.metadata().unwrap().uid()), "{folder:?}: {owners:?}");
+        assert!(owners.contains(&owner), "{folder:?}: {owners:?}");
     }
 }
 
 #[tokio::test]
 async fn held_locks_need_no_descriptors_and_leave_a_small_journal() {
     let dir = Scratch::new();
-    let builder = LockManager::builder(format!("file://{}", dir.path().display()));
-    let guard = builder.request_timeout(PATIENCE).connect().await.unwrap().lock_all(0..10_000).acquire().await.unwrap();
+    let guard = connect(dir.path()).await.lock_all(0..10_000).acquire().await.unwrap();
     assert!(journal_bytes(dir.path()) > 4 * SMALL);
     if cfg!(target_os = "linux") {
         let open = fs::read_dir("/proc/self/fd").unwrap().flatten().flat_map(|fd| fs::read_link(fd.path()));

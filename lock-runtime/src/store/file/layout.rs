@@ -24,6 +24,12 @@ impl Layout {
         &self.root
     }
 
+    /// The root with no symbolic link in the part of it that exists.
+    pub fn real_root(&self) -> PathBuf {
+        let resolve = |part: &Path| Some(part.canonicalize().ok()?.join(self.root.strip_prefix(part).ok()?));
+        self.root.ancestors().find_map(resolve).map_or_else(|| self.root.clone(), |path| path.components().collect())
+    }
+
     pub fn journal(&self) -> &Path {
         &self.journal
     }

@@ -79,7 +79,7 @@ impl Files {
 #[async_trait]
 impl Store for Files {
     fn profile(&self) -> Profile {
-        let identity = format!("file://{:?} {:?}", self.directory.layout.root(), self.directory.prefix);
+        let identity = format!("file://{:?} {:?}", self.directory.layout.real_root(), self.directory.prefix);
         Profile { max_in_flight: 4, on_callers_runtime: true, claims_lapse: false, ..Profile::new(identity) }
     }
 
