@@ -26,6 +26,14 @@ pub(crate) fn unprivileged(program: impl AsRef<OsStr>, dir: &Path) -> Command {
     command
 }
 
+/// Runs `command` on a wall clock that is off by what the file `clock` in `dir` says, such as `+1h`.
+pub(crate) fn follow_clock_file(command: &mut Command, dir: &Path) {
+    let file = dir.join("clock");
+    fs::write(&file, "+0").expect("cannot write the clock's file");
+    command.env("LD_PRELOAD", output(Command::new("faketime").args(["-m", "-f", "+0", "printenv", "LD_PRELOAD"])));
+    command.env("FAKETIME_TIMESTAMP_FILE", file).env("FAKETIME_NO_CACHE", "1").env("DONT_FAKE_MONOTONIC", "1");
+}
+
 /// Copies a certificate or a key to where only the server can read it.
 pub(crate) fn private_copy(file: &Path, dir: &Path) -> PathBuf {
     let copy = dir.join(file.file_name().expect("not a file"));

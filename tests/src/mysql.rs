@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     Server, accepts,
-    database::{is_a_server, output, private_copy, unprivileged},
+    database::{follow_clock_file, is_a_server, output, private_copy, unprivileged},
 };
 
 /// A running server with the database `app`, where `root` needs no password. It has all that a [`Server`] has.
@@ -26,6 +26,27 @@ impl MySql {
 
     /// Starts a server with more settings, such as `["sql-mode="]`, and settings that name a file.
     pub fn with(settings: &[&str], files: &[(&str, &Path)]) -> Self {
+        Self::launch(settings, files, |_, _| {})
+    }
+
+    /// Starts a server whose clock is off by what the file `clock` in its directory says, such as `+1h`.
+    pub fn with_clock_file() -> Self {
+        Self::launch(&[], &[], follow_clock_file)
+    }
+
+    /// Starts an asynchronous replica of the server at `source`, which must have a binary log.
+    pub fn replica_of(source: SocketAddr) -> Self {
+        let replica = Self::with(&["server-id=2", "read-only"], &[]);
+        let (source_is, of) =
+            if mysql_bin().is_some() { ("REPLICATION SOURCE", "SOURCE") } else { ("MASTER", "MASTER") };
+        let port = source.port();
+        replica
+            .query(&format!("CHANGE {source_is} TO {of}_HOST = '127.0.0.1', {of}_PORT = {port}, {of}_USER = 'root'"));
+        replica.query("START REPLICA");
+        replica
+    }
+
+    fn launch(settings: &[&str], files: &[(&str, &Path)], adjust: fn(&mut Command, &Path)) -> Self {
         let mut server = Server::new();
         let dir = server.dir();
         let storage = [
@@ -46,6 +67,7 @@ impl MySql {
         }
         output(&mut install);
 
+        adjust(&mut command, dir);
         command.args(&storage).args(["--bind-address=127.0.0.1", "--socket=socket", "--loose-mysqlx=off"]);
         command.arg(format!("--port={}", server.port())).arg("--max-connections=600");
         command.args(settings.iter().map(|setting| format!("--{setting}")));

@@ -9,7 +9,7 @@ use std::{
 
 use crate::{
     Server, Signal, accepts,
-    database::{is_a_server, output, private_copy, unprivileged},
+    database::{follow_clock_file, is_a_server, output, private_copy, unprivileged},
 };
 
 /// A running PostgreSQL. The user `postgres` needs no password, and all others do.
@@ -27,7 +27,25 @@ impl Postgres {
 
     /// Starts a server with more settings, such as `["fsync=off"]`, and settings that name a file.
     pub fn with(settings: &[&str], files: &[(&str, &Path)]) -> Self {
-        let mut server = Server::new();
+        Self::launch(Self::create(settings), settings, files, |_, _| {})
+    }
+
+    /// Starts a server whose clock is off by what the file `clock` in its directory says, such as `+1h`.
+    pub fn with_clock_file() -> Self {
+        Self::launch(Self::create(&[]), &[], &[], follow_clock_file)
+    }
+
+    /// Starts an asynchronous streaming replica of the server at `source`.
+    pub fn replica_of(source: SocketAddr) -> Self {
+        let server = Server::new();
+        let mut copy = unprivileged(program("pg_basebackup"), server.dir());
+        copy.args(["--host=127.0.0.1", "--username=postgres", &format!("--port={}", source.port())]);
+        output(copy.args(["--pgdata=data", "--write-recovery-conf", "--checkpoint=fast", "--no-sync"]));
+        Self::launch(server, &[], &[], |_, _| {})
+    }
+
+    fn create(settings: &[&str]) -> Server {
+        let server = Server::new();
         let dir = server.dir();
         let options = ["--no-sync", "--no-locale", "--encoding=UTF8", "--username=postgres", "--auth=trust", "data"];
         output(unprivileged(program("initdb"), dir).args(options));
@@ -37,8 +55,13 @@ impl Postgres {
         }
         access += "host all all 127.0.0.1/32 scram-sha-256\nhost replication postgres 127.0.0.1/32 trust\n";
         fs::write(dir.join("data/pg_hba.conf"), access).expect("cannot write pg_hba.conf");
+        server
+    }
 
+    fn launch(mut server: Server, settings: &[&str], files: &[(&str, &Path)], adjust: fn(&mut Command, &Path)) -> Self {
+        let dir = server.dir();
         let mut command = unprivileged(program("postgres"), dir);
+        adjust(&mut command, dir);
         command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &server.port().to_string()]);
         for setting in ["dynamic_shared_memory_type=mmap", "max_connections=400", "password_encryption=scram-sha-256"]
             .iter()
@@ -91,12 +114,16 @@ is_a_server!(PgBouncer);
 impl PgBouncer {
     /// Starts one in front of `postgres`.
     pub fn start(postgres: &Postgres) -> Self {
+        Self::in_front_of(postgres.port())
+    }
+
+    /// Starts one in front of whatever listens on a port of this machine.
+    pub fn in_front_of(port: u16) -> Self {
         let mut server = Server::new();
         let config = format!(
-            "[databases]\npostgres = host=127.0.0.1 port={} user=postgres\n\
+            "[databases]\npostgres = host=127.0.0.1 port={port} user=postgres\n\
              [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {}\nunix_socket_dir =\nauth_type = any\n\
              pool_mode = transaction\ndefault_pool_size = 8\nmax_client_conn = 800\nserver_round_robin = 1\n",
-            postgres.port(),
             server.port(),
         );
         fs::write(server.dir().join("pgbouncer.ini"), config).expect("cannot write pgbouncer.ini");

@@ -2,13 +2,18 @@
 //!
 //! The client's wall clock plays no part. The server checks every write against the real time.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use boot_time::Instant;
 
 use super::session::Reading;
 use crate::store::ledger::{Micros, after};
 
 /// How much faster or slower than ours the server's clock may run.
 const DRIFT: f64 = 0.001;
+/// A reading that is this much later than it can be shows a jump. No delay makes one so, and [`Instant`] counts
+/// the time that this machine is suspended.
+pub(super) const JUMP: Duration = Duration::from_secs(1);
 
 /// Bounds on the server's time. Claims lapse by the earliest, and new leases count from the latest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -17,6 +22,8 @@ pub(super) struct Now {
     pub latest: Micros,
     /// The floor under new sequences, as last read.
     pub floor: i64,
+    /// How often the clock has been seen to jump forward.
+    pub jumps: u64,
 }
 
 #[derive(Default)]
@@ -24,9 +31,13 @@ pub(super) struct Clock(Option<(Now, Instant)>);
 
 impl Clock {
     pub fn at(&self, instant: Instant) -> Now {
-        self.0.map_or(Now::default(), |(Now { earliest, latest, floor }, then)| {
+        self.0.map_or(Now::default(), |(now, then)| {
             let passed = |rate| (instant - then).mul_f64(rate);
-            Now { earliest: after(earliest, passed(1.0 - DRIFT)), latest: after(latest, passed(1.0 + DRIFT)), floor }
+            Now {
+                earliest: after(now.earliest, passed(1.0 - DRIFT)),
+                latest: after(now.latest, passed(1.0 + DRIFT)),
+                ..now
+            }
         })
     }
 
@@ -34,7 +45,8 @@ impl Clock {
     /// latest time at `sent` the statement reached the server.
     pub fn set(&mut self, Reading { clock, floor }: Reading, sent: Instant, received: Instant) -> Duration {
         let known = self.at(received);
-        let read = Now { earliest: clock, latest: after(clock, received - sent), floor: floor.max(known.floor) };
+        let jumps = known.jumps + u64::from(self.0.is_some() && clock > after(known.latest, JUMP));
+        let read = Now { earliest: clock, latest: after(clock, received - sent), floor: floor.max(known.floor), jumps };
         let both = Now { earliest: read.earliest.max(known.earliest), latest: read.latest.min(known.latest), ..read };
         // A slow reply must not blur what is known. One that contradicts it means that the clock was set.
         let now = if both.earliest <= both.latest { both } else { read };
@@ -60,5 +72,7 @@ mod tests {
         assert_eq!(read(50_990, 2, 1002), [50_999, 51_003, 987]);
         assert_eq!(read(20_000, 1002, 1003), [20_000, 20_001, 0]);
         assert_eq!(read(90_000, 1003, 1004), [90_000, 90_001, 0]);
+        assert_eq!(read(150_000, 1004, 61_004)[0], 150_000);
+        assert_eq!(clock.at(start + Duration::from_secs(62)).jumps, 1, "only the step forward is a jump");
     }
 }

@@ -40,6 +40,7 @@ impl Link for TableLink {
             let of = |job| if acquires(job) { releases.of(key(job)) } else { Vec::new() };
             ((0..keys.len()).map(of).collect::<Vec<_>>(), releases.note((0..keys.len()).flat_map(requests)))
         };
+        table.server.quiet.lock().note(batch.iter().map(|request| request.lease).max().unwrap_or_default());
         let pushes = table.server.database.pushes();
 
         let mut answers = vec![Answer::Released; batch.len()];

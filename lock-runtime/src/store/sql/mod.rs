@@ -15,6 +15,7 @@ pub(crate) mod mysql;
 mod pool;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
+mod quiet;
 mod releases;
 mod security;
 mod server;
@@ -38,13 +39,14 @@ use self::{
     known::Known,
     link::TableLink,
     pool::Pool,
+    quiet::Quiet,
     releases::Releases,
     server::{Keeper, Server},
     session::Database,
     swap::{Basis, Edit, Job},
 };
 use super::{
-    Client, Health, Link, LockInfo, Notify, Page, Profile, Store, async_trait, config::Config, ledger::Ledger,
+    Client, Health, Link, LockInfo, Notify, Page, Profile, Store, Warning, async_trait, config::Config, ledger::Ledger,
 };
 
 /// The least time between two sweeps, by whichever clients.
@@ -67,14 +69,16 @@ struct Table {
 
 impl Table {
     /// `place` tells this database from every other, and holds no password.
-    fn build(config: &Config, place: &str, database: impl Database) -> Arc<dyn Store> {
+    fn build(config: &mut Config, place: &str, database: impl Database) -> Result<Arc<dyn Store>, StoreError> {
+        let heeded = config.settings.switch("quiet_period")?.unwrap_or(true);
         let server = Arc::new(Server {
             database: Box::new(database),
             clock: Mutex::default(),
+            quiet: Mutex::new(Quiet::new(heeded, config.lease)),
             keeper: SetOnce::new(),
             request_timeout: config.request_timeout,
         });
-        Arc::new(Self {
+        Ok(Arc::new(Self {
             pool: Pool::new(&server, None),
             server,
             identity: format!("{place} {:?}", config.prefix),
@@ -83,7 +87,7 @@ impl Table {
             known: Mutex::default(),
             releases: Mutex::default(),
             notify: OnceLock::new(),
-        })
+        }))
     }
 
     fn name(&self, key: &str) -> Vec<u8> {
@@ -99,7 +103,7 @@ impl Table {
     async fn sweep(&self) -> Result<(), StoreError> {
         let mut session = self.pool.take().await?;
         // It also keeps the reading of the server's clock young.
-        self.server.read(&mut *session, Vec::new()).await?;
+        quiet::review(&self.server, &mut *session).await?;
         session.sweep(SWEEP_EVERY).await?;
         session.give_back();
         Ok(())
@@ -181,8 +185,14 @@ impl Store for Table {
     async fn health(&self) -> Result<Health, StoreError> {
         let mut session = self.pool.take().await?;
         let mut warnings = session.warnings().await?;
+        quiet::review(&self.server, &mut *session).await?;
         session.give_back();
         warnings.extend(self.server.database.warning());
-        Ok(Health { warnings, ..Health::default() })
+        let (now, quiet) = (self.server.now(), self.server.quiet.lock());
+        warnings.extend((!quiet.heeded).then(|| Warning {
+            problem: "with `quiet_period=off`, a failover or a jump of the clock can give a lock two holders".into(),
+            fix: "remove that setting".into(),
+        }));
+        Ok(Health { state: quiet.state(now), warnings })
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::oneshot};
 
-use super::{server::Server, session::Session};
+use super::{quiet, server::Server, session::Session};
 use crate::store::{StoreError, no_answer};
 
 /// Two batches and a sweep.
@@ -58,11 +58,11 @@ impl Pool {
         Ok(Loan { pool: self, session: Some(session) })
     }
 
-    /// A new session, and how long it took to read the server's clock.
+    /// A new session, and how long it took to review the mark, which also reads the server's clock.
     pub async fn connect(&self) -> Result<(Box<dyn Session>, Duration), StoreError> {
         let mut session = self.server.database.connect(self.server.keeper.wait().await).await?;
         let sent = Instant::now();
-        self.server.read(&mut *session, Vec::new()).await?;
+        quiet::review(&self.server, &mut *session).await?;
         Ok((session, sent.elapsed()))
     }
 

@@ -1,12 +1,14 @@
 //! What all of a manager's connections share, whichever runtime they are on.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use boot_time::Instant;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::SetOnce, time::Sleep};
 
 use super::{
     clock::{Clock, Now},
+    quiet::Quiet,
     session::{Database, Rows, Session, Swap},
 };
 use crate::store::StoreError;
@@ -14,6 +16,7 @@ use crate::store::StoreError;
 pub(super) struct Server {
     pub database: Box<dyn Database>,
     pub clock: Mutex<Clock>,
+    pub quiet: Mutex<Quiet>,
     /// Set as soon as the keeper runs.
     pub keeper: SetOnce<Keeper>,
     pub request_timeout: Duration,

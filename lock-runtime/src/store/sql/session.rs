@@ -7,6 +7,9 @@ use uuid::Uuid;
 use super::server::Keeper;
 use crate::store::{ClaimId, Notify, StoreError, Warning, async_trait, ledger::Micros};
 
+/// The latest time that a column can hold.
+pub(super) const NEVER: Micros = i64::MAX as Micros;
+
 #[async_trait]
 pub(super) trait Database: Send + Sync + 'static {
     /// Connects to a server that takes writes, and creates the tables if they are missing.
@@ -29,6 +32,10 @@ pub(super) trait Database: Send + Sync + 'static {
 /// One connection. After an error it is not used again.
 #[async_trait]
 pub(super) trait Session: Send {
+    /// What tells the server from a promoted replica, but not from itself after a restart, unless it will not say.
+    /// If a proxy leads the session to another server, [`swap`](Self::swap) writes nothing and fails.
+    fn server(&self) -> Option<&str>;
+
     /// Writes the rows that are as expected, in order, and reads the rest.
     async fn swap(&mut self, swap: &Swap<'_>) -> Result<Outcome, StoreError>;
 

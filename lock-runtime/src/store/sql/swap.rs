@@ -14,10 +14,11 @@ use std::{
 
 use super::{
     pool::Pool,
-    session::{Row, Splice, Swap, Write},
+    quiet,
+    session::{NEVER, Row, Splice, Swap, Write},
 };
 use crate::store::{
-    ClaimId, StoreError, TOKENS_PER_GRANT,
+    ClaimId, HealthState, StoreError, TOKENS_PER_GRANT,
     ledger::{Ledger, Micros, after, check_age},
 };
 
@@ -29,8 +30,6 @@ const OUTPACED_AFTER: Duration = Duration::from_millis(50);
 /// From this round on, clients that keep meeting on a row wait for a random moment.
 const BACK_OFF_FROM: u64 = 5;
 const MOST_ROUNDS: u64 = 24;
-/// The latest time that a column can hold.
-const NEVER: Micros = i64::MAX as Micros;
 
 /// What a row is believed to be.
 pub(super) enum Basis {
@@ -53,6 +52,8 @@ pub(super) struct Moment {
     pub now: Micros,
     /// Others change the row faster than this client can. The edit should keep to the holders if it can.
     pub outpaced: bool,
+    /// Why nothing new may be granted.
+    quiet: Option<StoreError>,
     started: Instant,
     base: i64,
     sequence: i64,
@@ -61,6 +62,7 @@ pub(super) struct Moment {
 impl Moment {
     /// The sequence for a new grant.
     pub fn draw(&mut self) -> Result<i64, StoreError> {
+        self.quiet.clone().map_or(Ok(()), Err)?;
         check_age(self.started.elapsed())?;
         self.sequence = self.base.max(self.sequence + 1);
         Ok(self.sequence)
@@ -115,7 +117,14 @@ pub(super) async fn run(
     let mut results: Vec<Option<Edited>> = jobs.iter().map(|_| None).collect();
     let mut lag = Duration::ZERO;
     for round in 0..MOST_ROUNDS {
+        if server.quiet.lock().is_due(&*session, server.now()) {
+            quiet::review(server, &mut *session).await?;
+        }
         let mut now = server.now();
+        let quiet = match server.quiet.lock().state(now) {
+            HealthState::Quiet { cause, .. } => Some(StoreError::unavailable(cause)),
+            _ => None,
+        };
         // On a link that has become slow, leases count from about when the write will arrive.
         now.latest = after(now.latest, lag.saturating_sub(LATENESS / 2));
         // Tokens follow the clock, so they also rise on a server that has lost its latest writes.
@@ -133,7 +142,7 @@ pub(super) async fn run(
             let outpaced = job.lost && started.elapsed() > OUTPACED_AFTER;
             // With no row to go by, all that is known of the key's sequences is that they are under the base.
             let sequence = if row.version == 0 { base - 1 } else { row.sequence };
-            let moment = Moment { now: now.latest, outpaced, started, base, sequence };
+            let moment = Moment { now: now.latest, outpaced, quiet: quiet.clone(), started, base, sequence };
             match draft(row, now.earliest, moment, mask, |ledger, moment| edit(index, ledger, moment)) {
                 Ok(draft) if draft.writes => open.push((index, Some(draft))),
                 _ if matches!(job.basis, Basis::Guessed(_)) => open.push((index, None)),
@@ -207,8 +216,11 @@ mod tests {
 
     #[test]
     fn batch_that_may_have_outlived_its_refusal_draws_no_sequence() {
-        let draw =
-            |age| Moment { now: 0, outpaced: false, started: Instant::now() - age, base: 7, sequence: 0 }.draw().ok();
+        let draw = |age| {
+            Moment { now: 0, outpaced: false, quiet: None, started: Instant::now() - age, base: 7, sequence: 0 }
+                .draw()
+                .ok()
+        };
         assert_eq!([Duration::ZERO, REFUSAL].map(draw), [Some(7), None]);
     }
 }

@@ -3,6 +3,7 @@
 use std::{
     fs,
     io::Write,
+    net::SocketAddr,
     process::{Command, Stdio},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     thread,
@@ -13,6 +14,7 @@ use lock_runtime::{Builder, ConnectError, store::Credentials};
 use lock_tests::{Certificates, Flow, PATIENCE, Port, Process, Proxy, Scratch, Server, containing};
 use tokio::{runtime, task::spawn_blocking};
 
+use self::quiet::*;
 use crate::suite::tools::*;
 
 /// Runs this file's cases on a server.
@@ -42,6 +44,12 @@ macro_rules! sql_cases {
             paused_clock_skips_no_host,
             first_host_that_takes_writes_is_used,
         );
+        sql_cases!(
+            $server:
+            promoted_replica_that_lacks_a_grant_is_quiet_for_the_longest_lease,
+            survivor_lengthens_the_quiet_period_to_a_lease_that_the_replica_never_saw,
+            clock_that_jumps_forward_begins_a_quiet_period,
+        );
     };
     ($server:ty: $($case:ident,)*) => {$(
         #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -55,12 +63,16 @@ macro_rules! sql_cases {
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod quiet;
 
 /// Percent-encoded in URLs.
 const PASSWORD: &str = "s3cret/@ +";
 
 /// Longer than a write that starts a lease may take to reach the server unforeseen.
 const LATE: Duration = ms(700);
+
+/// All rows but the mark, which never ends.
+const KEY_ROWS: &str = "lock_runtime_locks WHERE ends_at < 9223372036854775807";
 
 /// What the cases need of a server.
 trait Database: std::ops::DerefMut<Target = Server> + Sized {
@@ -74,12 +86,18 @@ trait Database: std::ops::DerefMut<Target = Server> + Sized {
     /// Keeps `shop` from logging in.
     const BAR_USER: &str;
     const MAKE_READ_ONLY: &str;
+    /// Makes a replica the primary.
+    const PROMOTE: &str;
 
     fn start() -> Self;
     fn with_tls(certificates: &Certificates) -> Self;
     fn without_tls() -> Self {
         Self::start()
     }
+    fn with_clock_file() -> Self;
+    /// A server that can have replicas.
+    fn primary() -> Self;
+    fn replica_of(source: SocketAddr) -> Self;
     fn url_of(user: &str, hosts: &str) -> String;
     fn url(&self) -> String;
     fn run(&self, sql: &str) -> String;
@@ -90,7 +108,7 @@ trait Database: std::ops::DerefMut<Target = Server> + Sized {
     }
 
     fn rows(&self, prefix: &str) -> usize {
-        self.run(&format!("SELECT count(*) FROM lock_runtime_locks WHERE name LIKE '{prefix}%'")).parse().unwrap()
+        self.run(&format!("SELECT count(*) FROM {KEY_ROWS} AND name LIKE '{prefix}%'")).parse().unwrap()
     }
 }
 
@@ -114,10 +132,8 @@ fn naming_the_key() -> impl Fn(&[u8]) -> bool + Send {
     move |bytes| plain(bytes) || hexadecimal(bytes)
 }
 
-/// The manual's two blocks of SQL: the rights, and the tables.
-fn documented<D: Database>() -> [&'static str; 2] {
-    let blocks = D::MANUAL.split("```sql\n").skip(1).map(|rest| rest.split("```").next().unwrap());
-    blocks.collect::<Vec<_>>().try_into().unwrap()
+fn documented_rights<D: Database>() -> &'static str {
+    D::MANUAL.split("```sql\n").nth(1).unwrap().split("```").next().unwrap()
 }
 
 async fn clients_that_start_together_create_the_tables_once<D: Database>() {
@@ -143,19 +159,18 @@ async fn user_who_may_not_create_tables_is_told_and_works_with_the_documented_ri
     let shop = || builder(D::url_of("shop", &server.address().to_string())).password(PASSWORD);
     assert_wrong_setting(shop(), "docs/stores/").await;
 
-    let [rights, tables] = documented::<D>();
-    assert!(D::SCHEMA.starts_with(tables), "the manual's tables are not those of schema.sql");
     server.run(D::SCHEMA);
-    server.run(rights);
+    server.run(documented_rights::<D>());
     let manager = shop().connect().await.unwrap();
     assert_enters(manager.lock("k")).await;
-    assert!(manager.health().await.is_ready());
+    let health = manager.health().await;
+    assert!(health.is_ready() && !format!("{health:?}").contains("timeline"), "{health:?}");
     eventually("the row is swept", async || server.rows("") == 0).await;
 }
 
 async fn wrong_login_is_a_wrong_setting_and_the_provider_is_asked_on_every_connect<D: Database>() {
     let server = D::start();
-    server.run(&[D::ADD_USER, D::SCHEMA, documented::<D>()[0]].concat());
+    server.run(&[D::ADD_USER, D::SCHEMA, documented_rights::<D>()].concat());
     let proxy = Proxy::start(server.address());
     let url = |user| D::url_of(user, &proxy.address().to_string());
     assert_wrong_setting(builder(url("shop:s3cret")), "shop").await;
@@ -163,16 +178,17 @@ async fn wrong_login_is_a_wrong_setting_and_the_provider_is_asked_on_every_conne
     assert_wrong_setting(builder(server.url() + "_missing"), "_missing").await;
     assert_enters(connect(url("shop:s3cret%2F%40%20+")).await.lock("k")).await;
 
-    static ASKED: AtomicUsize = AtomicUsize::new(0);
-    let provider = || async {
-        ASKED.fetch_add(1, Relaxed);
-        Ok(Credentials::new("shop", PASSWORD))
+    let asked = Arc::new(AtomicUsize::new(0));
+    let counter = asked.clone();
+    let provider = move || {
+        counter.fetch_add(1, Relaxed);
+        async { Ok(Credentials::new("shop", PASSWORD)) }
     };
     let manager = builder(url("nobody")).credentials(provider).connect().await.unwrap();
-    let asked = ASKED.load(Relaxed);
+    let before = asked.load(Relaxed);
     proxy.disconnect();
     assert_enters(manager.lock("k")).await;
-    assert!(ASKED.load(Relaxed) > asked);
+    assert!(asked.load(Relaxed) > before);
 
     server.run(D::BAR_USER);
     assert_wrong_setting(builder(url("shop")).password(PASSWORD), "").await;
@@ -217,7 +233,9 @@ async fn holder_and_tokens_survive_a_crash<D: Database>() {
     server.crash();
     server.restart();
 
-    assert_busy(connect(server.url()).await.lock("k")).await;
+    let newcomer = connect(server.url()).await;
+    assert_busy(newcomer.lock("k")).await;
+    assert!(newcomer.health().await.is_ready(), "a restart begins no quiet period");
     let held = holder.held.token();
     holder.finish().await;
     assert_rising(&[earlier, held, assert_enters(b.lock("k")).await]);

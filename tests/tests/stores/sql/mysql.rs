@@ -1,8 +1,10 @@
 //! `mysql://`, on MariaDB or MySQL.
 
+use std::net::SocketAddr;
+
 use lock_tests::{Certificates, MySql};
 
-use super::{Database, assert_wrong_setting, builder, connect};
+use super::{Database, KEY_ROWS, assert_quiet, assert_wrong_setting, builder, connect};
 use crate::suite::{Fixture, conformance, tools::*};
 
 conformance!(start, processes, leases, links);
@@ -20,6 +22,7 @@ impl Database for MySql {
     const ADD_CERTIFIED_USER: &str = "CREATE USER client REQUIRE X509; GRANT ALL ON app.* TO client";
     const BAR_USER: &str = "ALTER USER shop ACCOUNT LOCK";
     const MAKE_READ_ONLY: &str = "SET GLOBAL read_only = 1";
+    const PROMOTE: &str = "STOP REPLICA; SET GLOBAL read_only = 0";
 
     fn start() -> Self {
         // A session must undo these, or make do with them.
@@ -33,6 +36,18 @@ impl Database for MySql {
     fn without_tls() -> Self {
         // The first is for MariaDB, and the second for MySQL.
         Self::with(&["loose-skip-ssl", "tls-version="], &[])
+    }
+
+    fn with_clock_file() -> Self {
+        Self::with_clock_file()
+    }
+
+    fn primary() -> Self {
+        Self::with(&["log-bin=binlog", "binlog-format=ROW"], &[])
+    }
+
+    fn replica_of(source: SocketAddr) -> Self {
+        Self::replica_of(source)
     }
 
     fn url_of(user: &str, hosts: &str) -> String {
@@ -69,6 +84,16 @@ async fn demoted_primary_grants_nothing_even_to_an_administrator() {
 }
 
 #[tokio::test]
+async fn open_connection_that_reaches_another_server_is_granted_nothing() {
+    let server = MySql::start();
+    let manager = connect(server.url()).await;
+    assert_enters(manager.lock("k")).await;
+    // This is all that a client sees when a proxy moves its connection.
+    server.run("SET GLOBAL server_id = 2");
+    assert_quiet(&manager, "failover").await;
+}
+
+#[tokio::test]
 async fn replica_that_only_innodb_calls_read_only_is_passed_over() {
     let (replica, primary) = (MySql::with(&["innodb-read-only"], &[]), MySql::start());
     let manager = connect(MySql::url_of("root", &format!("{},{}", replica.address(), primary.address()))).await;
@@ -86,8 +111,8 @@ async fn limits_meant_for_people_at_a_prompt_hide_no_row_and_stop_no_sweep() {
         assert_matches!(refusal, Err(LockError::Busy { .. }));
     }
     drop(guards);
-    let rows = "SET sql_big_selects = 1; SELECT count(*) FROM lock_runtime_locks";
-    eventually("the rows are swept", async || server.run(rows) == "0").await;
+    let rows = format!("SET sql_big_selects = 1; SELECT count(*) FROM {KEY_ROWS}");
+    eventually("the rows are swept", async || server.run(&rows) == "0").await;
 }
 
 #[tokio::test]

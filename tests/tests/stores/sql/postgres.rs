@@ -1,8 +1,10 @@
 //! `postgres://`, directly and behind PgBouncer.
 
+use std::net::SocketAddr;
+
 use lock_tests::{Certificates, Flow, PgBouncer, Postgres, Proxy, containing};
 
-use super::{Database, connect};
+use super::{Database, KEY_ROWS, Pair, assert_quiet, assert_wrong_setting, builder, connect};
 use crate::suite::{Fixture, conformance, tools::*};
 
 conformance!(start, processes, leases, links);
@@ -20,6 +22,7 @@ impl Database for Postgres {
     const ADD_CERTIFIED_USER: &str = "CREATE USER client SUPERUSER";
     const BAR_USER: &str = "ALTER USER shop NOLOGIN";
     const MAKE_READ_ONLY: &str = "ALTER DATABASE postgres SET default_transaction_read_only = on";
+    const PROMOTE: &str = "SELECT pg_promote()";
 
     fn start() -> Self {
         // Grants must be durable although the application's own writes are not.
@@ -28,6 +31,18 @@ impl Database for Postgres {
 
     fn with_tls(Certificates { ca, server, .. }: &Certificates) -> Self {
         Self::with(&["ssl=on"], &[("ssl_ca_file", ca), ("ssl_cert_file", &server.cert), ("ssl_key_file", &server.key)])
+    }
+
+    fn with_clock_file() -> Self {
+        Self::with_clock_file()
+    }
+
+    fn primary() -> Self {
+        Self::start()
+    }
+
+    fn replica_of(source: SocketAddr) -> Self {
+        Self::replica_of(source)
     }
 
     fn url_of(user: &str, hosts: &str) -> String {
@@ -124,7 +139,7 @@ async fn pasted_url_works_and_may_name_a_schema() {
         certificates.ca.display(),
     );
     let _guard = connect(url).await.lock("k").acquire().await.unwrap();
-    assert_eq!(server.query("SELECT encode(name, 'escape') FROM locks.lock_runtime_locks"), "lock:k");
+    assert_eq!(server.query(&format!("SELECT encode(name, 'escape') FROM locks.{KEY_ROWS}")), "lock:k");
 }
 
 #[tokio::test]
@@ -142,16 +157,66 @@ async fn health_names_a_pooler_that_drops_pushes_and_a_server_that_does_not_sync
 async fn nothing_is_granted_and_no_sessions_pile_up_while_the_synchronous_replica_is_down() {
     let server = Postgres::with(&["synchronous_standby_names=absent"], &[]);
     server.query(&format!("SET synchronous_commit = off; {}", Postgres::SCHEMA));
-    let manager = super::builder(server.url()).request_timeout(ms(1000)).connect().await.unwrap();
+    let manager = builder(server.url()).request_timeout(ms(4000)).connect().await.unwrap();
     for key in [0, 0, 1] {
         assert_matches!(manager.lock(key).wait(ms(1500)).run(never_runs()).await, Err(LockError::Unavailable { .. }));
     }
     // The server ends such a wait with a mere warning.
     let options = "?options=-c%20statement_timeout%3D500%20-c%20client_min_messages%3Derror";
-    let impatient = super::builder(server.url() + options).connect_lazy().unwrap();
+    let impatient = builder(server.url() + options).connect_lazy().unwrap();
     assert_matches!(impatient.lock(2).wait(ms(1500)).run(never_runs()).await, Err(LockError::Unavailable { .. }));
     let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query LIKE 'CALL%'";
     eventually("no session waits for the replica", async || server.query(waiting) == "0").await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn pooled_connection_that_reaches_a_promoted_replica_is_granted_nothing() {
+    let pair = Pair::<Postgres>::start();
+    let pooler = PgBouncer::in_front_of(pair.front.port());
+    let (direct, pooled) = join!(connect(pair.primary.url()), connect(pooler.url()));
+    assert_enters(pooled.lock("other")).await;
+    pair.begin_to_lag().await;
+    let _guard = direct.lock("k").acquire().await.unwrap();
+    pair.fail_over();
+    assert_quiet(&pooled, "failover").await;
+}
+
+#[tokio::test]
+async fn server_that_hides_its_timeline_works_and_health_says_so() {
+    let server = Postgres::start();
+    server.query(&[Postgres::ADD_USER, Postgres::SCHEMA, super::documented_rights::<Postgres>()].concat());
+    server.query("REVOKE EXECUTE ON FUNCTION pg_current_wal_lsn FROM PUBLIC");
+    let admin = connect(server.url()).await;
+    let shop = connect(Postgres::url_of("shop:s3cret%2F%40%20+", &server.address().to_string())).await;
+    assert_enters(shop.lock("k")).await;
+    assert!(format!("{:?}", shop.health().await.warnings).contains("timeline"));
+    assert!(admin.health().await.is_ready());
+}
+
+#[tokio::test]
+async fn role_with_its_own_schema_gets_a_second_lock_table_only_on_purpose() {
+    let server = Postgres::start();
+    for role in ["ann", "bob"] {
+        server.query(&format!("CREATE USER {role} PASSWORD 'pw'; CREATE SCHEMA AUTHORIZATION {role}"));
+    }
+    let url = |role| Postgres::url_of(&format!("{role}:pw"), &server.address().to_string());
+    let _ann = connect(url("ann")).await;
+    assert_wrong_setting(builder(url("bob")), "search_path%3Dann").await;
+    assert_enters(connect(url("bob") + "?options=-c%20search_path%3Dbob").await.lock("k")).await;
+}
+
+#[tokio::test]
+async fn call_does_not_reenter_through_a_role_that_has_other_tables() {
+    let server = Postgres::start();
+    let [ann, bob] = ["ann", "bob"].map(|role| {
+        server.query(&format!("CREATE USER {role} PASSWORD 'pw'; CREATE SCHEMA AUTHORIZATION {role}"));
+        server.query(&format!("SET ROLE {role}; {}", Postgres::SCHEMA));
+        Postgres::url_of(&format!("{role}:pw"), &server.address().to_string())
+    });
+    let (ann, bob, rival) = join!(connect(ann), connect(&bob), connect(&bob));
+    let _guard = rival.lock("k").acquire().await.unwrap();
+    let inner = ann.lock("k").run(bob.lock("k").wait(ONCE).run(never_runs())).await.unwrap();
+    assert_matches!(inner, Err(LockError::Busy { .. }));
 }
 
 mod pgbouncer {

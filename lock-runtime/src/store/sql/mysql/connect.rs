@@ -5,6 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use mysql_async::{ClientIdentity, Conn, DriverError, Error, OptsBuilder, SslOpts};
 use rustls::crypto::CryptoProvider;
 
+use super::Connection;
 use crate::store::{
     StoreError, StoreErrorKind,
     config::{Config, Login},
@@ -60,7 +61,7 @@ impl Connector {
     }
 
     /// A connection to the first host that takes writes.
-    pub async fn primary(&self, keeper: &Keeper) -> Result<Conn, StoreError> {
+    pub async fn primary(&self, keeper: &Keeper) -> Result<Connection, StoreError> {
         let credentials = self.login.credentials().await?;
         let options = OptsBuilder::default()
             .user(credentials.username.or_else(|| self.user.clone()))
@@ -76,11 +77,11 @@ impl Connector {
         .await
     }
 
-    async fn writable(&self, options: OptsBuilder) -> Result<Conn, StoreError> {
-        let mut connection = self.secured(options).await?;
+    async fn writable(&self, options: OptsBuilder) -> Result<Connection, StoreError> {
+        let mut client = self.secured(options).await?;
         // An administrator could write to a replica, where nobody else would see the lock.
-        super::check(&mut connection).await?;
-        Ok(connection)
+        let (server, _) = super::check(&mut client).await?;
+        Ok(Connection { client, server: server.to_string() })
     }
 
     async fn secured(&self, options: OptsBuilder) -> Result<Conn, StoreError> {

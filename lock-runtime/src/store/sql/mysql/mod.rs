@@ -33,7 +33,13 @@ const NO_NAME: &[u8] = &[];
 
 pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
     let connector = Connector::new(config)?;
-    Ok(Table::build(config, &connector.place(), connector))
+    Table::build(config, &connector.place(), connector)
+}
+
+struct Connection {
+    client: Conn,
+    /// The `server_id`, which a replica cannot share with its primary.
+    server: String,
 }
 
 #[async_trait]
@@ -41,14 +47,14 @@ impl Database for Connector {
     async fn connect(&self, keeper: &Keeper) -> Result<Box<dyn Session>, StoreError> {
         let mut connection = self.primary(keeper).await?;
         // This comes first: under the server's defaults, even a read might leave a transaction open.
-        run_script(&mut connection, include_str!("session.sql")).await.map_err(failed)?;
+        run_script(&mut connection.client, include_str!("session.sql")).await.map_err(failed)?;
         let missing = match read(&mut connection, &[NO_NAME], &mut Rows::new()).await {
             Err(Error::Server(error)) if error.code == NO_SUCH_TABLE => true,
             probe => probe.map_err(failed)?.is_none(),
         };
         if missing {
             let script = concat!(include_str!("create.sql"), include_str!("schema.sql"), include_str!("session.sql"));
-            let created = run_script(&mut connection, script).await;
+            let created = run_script(&mut connection.client, script).await;
             created.map_err(|cause| cannot_create(&failed(cause), "mysql"))?;
         }
         Ok(Box::new(connection))
@@ -90,7 +96,11 @@ fn parts<T>(items: &[T], size: impl Fn(&T) -> usize) -> Vec<&[T]> {
 
 /// Makes those of `writes` that it can, and says whether that is certain to be all of them.
 /// Either all are splices, or none.
-async fn write(connection: &mut Conn, swap: &Swap<'_>, writes: &[&Write<'_>]) -> Result<bool, Error> {
+async fn write(
+    Connection { client, server }: &mut Connection,
+    swap: &Swap<'_>,
+    writes: &[&Write<'_>],
+) -> Result<bool, Error> {
     let (mask, base, earliest, latest) = (swap.mask, swap.base, swap.window.start, swap.window.end);
     let first = writes[0].row.version;
     let (mut rows, mut tests, mut records) = (String::new(), String::new(), String::new());
@@ -104,8 +114,14 @@ async fn write(connection: &mut Conn, swap: &Swap<'_>, writes: &[&Write<'_>]) ->
             // This version is NULL, which fails the whole statement, if the clock or the floor is not as assumed,
             // or the server is no longer the primary.
             // Reading it also keeps a sweep from raising the floor until the rows are written.
-            let guard =
-                format!(include_str!("guard.sql"), version = first, base = base, earliest = earliest, latest = latest);
+            let guard = format!(
+                include_str!("guard.sql"),
+                version = first,
+                base = base,
+                earliest = earliest,
+                latest = latest,
+                server = server
+            );
             write!(rows, "({name},{guard},{sequence},{ends_at},{record})")
         } else {
             write!(rows, ",({name},{version},{sequence},{ends_at},{record})")
@@ -116,21 +132,21 @@ async fn write(connection: &mut Conn, swap: &Swap<'_>, writes: &[&Write<'_>]) ->
     } else {
         format!(include_str!("splice.sql"), rows = rows, tests = tests, records = records)
     };
-    match connection.query_drop(statement).await {
+    match client.query_drop(statement).await {
         // The guard sets the reply's id, and any row that is not as expected clears it.
-        Ok(()) => Ok(connection.last_insert_id() == Some(first as u64)),
+        Ok(()) => Ok(client.last_insert_id() == Some(first as u64)),
         Err(Error::Server(error)) if matches!(error.code, NULL_REFUSED | DEADLOCK) => Ok(false),
         Err(error) => Err(error),
     }
 }
 
-/// Adds the rows of `names` to `rows`. There is no reading if the server is read-only or has no state.
-async fn read(connection: &mut Conn, names: &[&[u8]], rows: &mut Rows) -> Result<Option<Reading>, Error> {
+/// Adds the rows of `names` to `rows`. There is no reading if the server is read-only, is another, or has no state.
+async fn read(connection: &mut Connection, names: &[&[u8]], rows: &mut Rows) -> Result<Option<Reading>, Error> {
     let list: Vec<_> = names.iter().map(|name| Literal(name).to_string()).collect();
-    let statement = format!(include_str!("read.sql"), names = list.join(","));
+    let statement = format!(include_str!("read.sql"), names = list.join(","), server = connection.server);
     rows.extend(names.iter().map(|name| (name.to_vec(), Row::default())));
     let mut reading = None;
-    for (clock, floor, name, version, sequence, record) in connection.query(statement).await? {
+    for (clock, floor, name, version, sequence, record) in connection.client.query(statement).await? {
         reading = Some(Reading { clock, floor });
         if let (Some(name), Some(version), Some(sequence), Some(record)) = (name, version, sequence, record) {
             rows.insert(name, Row { version, sequence, record });
@@ -160,10 +176,13 @@ async fn sweep(connection: &mut Conn, period: Duration) -> Result<(), Error> {
     }
 }
 
-/// The server's settings that put locks at risk. It is an error if the server is read-only.
-async fn check(connection: &mut Conn) -> Result<Vec<Warning>, StoreError> {
-    let row: Option<(bool, u8, bool)> = connection.query_first(include_str!("health.sql")).await.map_err(failed)?;
-    let Some((false, flush, lax_binlog)) = row else { return Err(StoreError::unavailable("the server is read-only")) };
+/// The server's id, and its settings that put locks at risk. It is an error if the server is read-only.
+async fn check(connection: &mut Conn) -> Result<(u64, Vec<Warning>), StoreError> {
+    let row: Option<(bool, u8, bool, u64)> =
+        connection.query_first(include_str!("health.sql")).await.map_err(failed)?;
+    let Some((false, flush, lax_binlog, id)) = row else {
+        return Err(StoreError::unavailable("the server is read-only"));
+    };
     let unflushed = matches!(flush, 0 | 2).then(|| Warning {
         problem: format!("`innodb_flush_log_at_trx_commit` is {flush}, so a crash can free keys that are held"),
         fix: "set it to 1".into(),
@@ -173,11 +192,15 @@ async fn check(connection: &mut Conn) -> Result<Vec<Warning>, StoreError> {
         problem: "the binary log is on and `sync_binlog` is not 1, so a power cut can free keys that are held".into(),
         fix: "set `sync_binlog = 1`".into(),
     });
-    Ok(unflushed.into_iter().chain(unsynced).collect())
+    Ok((id, unflushed.into_iter().chain(unsynced).collect()))
 }
 
 #[async_trait]
-impl Session for Conn {
+impl Session for Connection {
+    fn server(&self) -> Option<&str> {
+        Some(&self.server)
+    }
+
     async fn swap(&mut self, swap: &Swap<'_>) -> Result<Outcome, StoreError> {
         let (splices, plain): (Vec<_>, Vec<_>) = swap.writes.iter().partition(|write| write.splice.is_some());
         let size = |write: &&Write<'_>| {
@@ -198,7 +221,11 @@ impl Session for Conn {
         let mut outcome = Outcome::default();
         for names in parts(&names, |name| name.len()) {
             let reading = read(self, names, &mut outcome.rows).await.map_err(failed)?;
-            let lost = || StoreError::unavailable("the server has become read-only, or lock_runtime_state is empty");
+            let lost = || {
+                StoreError::unavailable(
+                    "the server has become read-only or been replaced, or lock_runtime_state is empty",
+                )
+            };
             outcome.reading = Some(reading.ok_or_else(lost)?);
         }
         for write in doubted {
@@ -211,16 +238,17 @@ impl Session for Conn {
 
     async fn page(&mut self, names: Range<Vec<u8>>, now: Micros, limit: usize) -> Result<Vec<Listed>, StoreError> {
         let (from, to) = (Literal(&names.start), Literal(&names.end));
-        self.query(format!(include_str!("page.sql"), from = from, to = to, now = now, limit = limit))
+        self.client
+            .query(format!(include_str!("page.sql"), from = from, to = to, now = now, limit = limit))
             .await
             .map_err(failed)
     }
 
     async fn sweep(&mut self, period: Duration) -> Result<(), StoreError> {
-        sweep(self, period).await.map_err(failed)
+        sweep(&mut self.client, period).await.map_err(failed)
     }
 
     async fn warnings(&mut self) -> Result<Vec<Warning>, StoreError> {
-        check(self).await
+        Ok(check(&mut self.client).await?.1)
     }
 }

@@ -46,6 +46,8 @@ pub(super) struct Connector {
 /// It closes when it is dropped, whatever it waits for.
 pub(super) struct Connection {
     pub client: Client,
+    /// The server's timeline, which changes with each promotion, if it is known.
+    pub timeline: Option<String>,
     /// Whether a write may be running. It is cancelled on drop: a commit that waits for a replica does not
     /// notice that its client has gone, and such sessions would fill the server.
     pub writing: bool,
@@ -109,15 +111,21 @@ impl Connector {
         Ok(Self { config, hosts, request_timeout: source.request_timeout, login: source.login.clone(), security })
     }
 
-    /// The servers and the database, and the options, which may name a schema.
+    pub fn chooses_schema(&self) -> bool {
+        self.config
+            .get_options()
+            .is_some_and(|options| options.to_lowercase().replace('-', "_").contains("search_path"))
+    }
+
+    /// The servers and the database, and the user and the options, on which the schema depends.
     pub fn place(&self) -> String {
         let config = &self.config;
         let user = match &self.login {
             Login::Fixed(credentials) => credentials.username.as_deref(),
             Login::Provided(_) => None,
         };
-        let database = config.get_dbname().or(user).or(config.get_user());
-        format!("postgres {:?}", (&self.hosts, database, config.get_options()))
+        let user = user.or(config.get_user());
+        format!("postgres {:?}", (&self.hosts, config.get_dbname().or(user), user, config.get_options()))
     }
 
     pub async fn connect(&self, keeper: &Keeper, on_push: Option<OnPush>) -> Result<Connection, StoreError> {
@@ -150,6 +158,7 @@ impl Connector {
         });
         Ok(Connection {
             client,
+            timeline: None,
             writing: false,
             unreplicated,
             tls,

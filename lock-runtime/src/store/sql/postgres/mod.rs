@@ -28,10 +28,12 @@ use super::{
 };
 use crate::store::{Notify, Store, StoreError, Warning, async_trait, config::Config, ledger::Micros};
 
+const TIMELINE: &str = include_str!("timeline.sql");
+
 pub(crate) fn build(config: &mut Config) -> Result<Arc<dyn Store>, StoreError> {
     let connector = Connector::new(config)?;
     let listener = Listener::new(config.settings.switch("pgbouncer")? != Some(true));
-    Ok(Table::build(config, &connector.place(), Postgres { connector, listener }))
+    Table::build(config, &connector.place(), Postgres { connector, listener })
 }
 
 struct Postgres {
@@ -42,13 +44,21 @@ struct Postgres {
 #[async_trait]
 impl Database for Postgres {
     async fn connect(&self, keeper: &Keeper) -> Result<Box<dyn Session>, StoreError> {
-        let connection = self.connector.connect(keeper, None).await?;
+        let mut connection = self.connector.connect(keeper, None).await?;
+        connection.timeline = connection.read_timeline().await?;
         let missing = [SqlState::UNDEFINED_FUNCTION, SqlState::UNDEFINED_TABLE, SqlState::NO_DATA_FOUND];
         match connection.call(&Swap::default()).await {
             Err(error) if error.code().is_some_and(|code| missing.contains(code)) => {
-                let create = format!(include_str!("create.sql"), schema = include_str!("schema.sql"));
+                let create = format!(
+                    include_str!("create.sql"),
+                    schema = include_str!("schema.sql"),
+                    schema_is_chosen = self.connector.chooses_schema()
+                );
                 let created = connection.client.batch_execute(&create).await;
-                created.map_err(|cause| cannot_create(&failed(cause), "postgres"))?;
+                created.map_err(|cause| match cause.code() {
+                    Some(&SqlState::RAISE_EXCEPTION) => StoreError::setting(failed(cause).to_string()),
+                    _ => cannot_create(&failed(cause), "postgres"),
+                })?;
             }
             probe => _ = probe.map_err(failed)?,
         }
@@ -69,6 +79,19 @@ impl Database for Postgres {
 }
 
 impl Connection {
+    async fn read_timeline(&self) -> Result<Option<String>, StoreError> {
+        // Hosted services refuse in many ways. These classes are passing faults: of the link, a transaction or the server.
+        let is_refusal = |code: &SqlState| !matches!(&code.code()[..2], "08" | "40" | "53" | "57" | "58");
+        match self.client.query_typed_one(&format!("SELECT {TIMELINE}"), &[]).await {
+            Ok(row) => match row.try_get::<_, String>(0).map_err(failed)? {
+                timeline if timeline.is_empty() => Err(StoreError::unavailable("the server is read-only")),
+                timeline => Ok(Some(timeline)),
+            },
+            Err(error) if error.code().is_some_and(is_refusal) => Ok(None),
+            Err(error) => Err(failed(error)),
+        }
+    }
+
     async fn call(&self, swap: &Swap<'_>) -> Result<Outcome, tokio_postgres::Error> {
         let writes = || swap.writes.iter();
         let names: Vec<_> = writes().map(|write| write.name).collect();
@@ -101,7 +124,10 @@ impl Connection {
             (&payloads, Type::TEXT_ARRAY),
             (&swap.reads, Type::BYTEA_ARRAY),
         ];
-        let reply = self.client.query_typed_one(include_str!("swap.sql"), &arguments).await?;
+        // On another server, the statement divides by zero before it does anything.
+        let same_server = self.timeline.as_ref().map_or("true".into(), |own| format!("{TIMELINE} = '{own}'"));
+        let statement = format!(include_str!("swap.sql"), same_server = same_server);
+        let reply = self.client.query_typed_one(&statement, &arguments).await?;
 
         let reading = Reading { clock: reply.try_get::<_, i64>(4)? as Micros, floor: reply.try_get(5)? };
         let names: Vec<Vec<u8>> = reply.try_get(0)?;
@@ -117,6 +143,10 @@ impl Connection {
 
 #[async_trait]
 impl Session for Connection {
+    fn server(&self) -> Option<&str> {
+        self.timeline.as_deref()
+    }
+
     async fn swap(&mut self, swap: &Swap<'_>) -> Result<Outcome, StoreError> {
         self.writing = swap.durable;
         let outcome = self.call(swap).await;
@@ -124,7 +154,10 @@ impl Session for Connection {
         if self.unreplicated.load(Ordering::SeqCst) {
             return Err(StoreError::unavailable("PostgreSQL: the wait for the synchronous replica was cancelled"));
         }
-        outcome.map_err(failed)
+        outcome.map_err(|error| match error.code() {
+            Some(&SqlState::DIVISION_BY_ZERO) => StoreError::unavailable("the connection now leads to another server"),
+            _ => failed(error),
+        })
     }
 
     async fn page(&mut self, names: Range<Vec<u8>>, now: Micros, limit: usize) -> Result<Vec<Listed>, StoreError> {
@@ -151,9 +184,13 @@ impl Session for Connection {
             fix: "set `fsync = on`".into(),
         });
         let lagging = lagging.then(|| Warning {
-            problem: "commits do not wait for a replica, so promoting one can free keys that are held".into(),
-            fix: "set `synchronous_standby_names`, or wait out the longest lease before a promotion".into(),
+            problem: "commits do not wait for a replica, so promoting one can take locks from their holders".into(),
+            fix: "set `synchronous_standby_names`".into(),
         });
-        Ok(unsynced.into_iter().chain(lagging).collect())
+        let hidden = self.timeline.is_none().then(|| Warning {
+            problem: "the server does not tell its timeline, so no quiet period follows a failover".into(),
+            fix: "let the user run `pg_current_wal_lsn` and `pg_walfile_name`, or replicate synchronously".into(),
+        });
+        Ok(unsynced.into_iter().chain(lagging).chain(hidden).collect())
     }
 }

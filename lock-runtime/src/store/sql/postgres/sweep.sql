@@ -10,7 +10,7 @@ BEGIN
     SET LOCAL jit = off;
     SET LOCAL lock_timeout = '2s';
     SELECT floor INTO old_floor FROM lock_runtime_state
-    WHERE id = 1 AND EXISTS (SELECT FROM lock_runtime_locks)
+    WHERE id = 1 AND EXISTS (SELECT FROM lock_runtime_locks WHERE name < decode('ff', 'hex'))
         -- A time far ahead was written before the clock was set back.
         AND sweep_at NOT BETWEEN clock_timestamp() AND clock_timestamp() + interval '1 minute'
     FOR UPDATE SKIP LOCKED;
