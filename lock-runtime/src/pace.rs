@@ -10,7 +10,7 @@
 use std::time::Duration;
 
 /// Above this size a batch saves little more, and is split if the link has room.
-const FULL: usize = 128;
+const FULL: usize = 64;
 /// Below this size a batch is not worth sending beside another, unless the store is far away.
 const WORTHWHILE: usize = 32;
 /// Failures do not make batches smaller than this.
