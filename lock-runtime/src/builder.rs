@@ -149,8 +149,8 @@ impl Builder {
         self.setting("replica_ack", on.to_string())
     }
 
-    /// Redis: whether nothing new is granted after it may have lost locks, until their leases are over. On
-    /// by default; off, a restart can make two holders.
+    /// Redis and SQL: whether nothing new is granted after the store may have lost locks, until their leases are
+    /// over. On by default; off, a restart or a failover can make two holders.
     pub fn quiet_period(self, on: bool) -> Self {
         self.setting("quiet_period", on.to_string())
     }

@@ -118,6 +118,16 @@ pub enum Action {
     },
 }
 
+impl Action {
+    pub(crate) fn is_acquire(self) -> bool {
+        matches!(self, Self::Acquire { .. })
+    }
+
+    pub(crate) fn is_release(self) -> bool {
+        matches!(self, Self::Release { .. })
+    }
+}
+
 /// A store's answer to one [`Request`].
 #[derive(Clone, Debug)]
 pub enum Answer {

@@ -31,7 +31,7 @@ impl Table {
     pub fn answer(&mut self, request: &Request, sent: Moment, answer: Answer) {
         let id = request.claim.serial;
         let Some(claim) = self.claims.get_mut(&id) else { return };
-        if !matches!(request.action, Action::Release { .. }) {
+        if !request.action.is_release() {
             claim.unanswered -= 1;
         }
         if !concerns(&claim.stage, request.action) {
@@ -68,7 +68,7 @@ impl Table {
     pub fn no_answer(&mut self, request: &Request, sent: Moment, error: &StoreError, never_left: bool) {
         let id = request.claim.serial;
         let Some(claim) = self.claims.get_mut(&id) else { return };
-        if never_left && !matches!(request.action, Action::Release { .. }) {
+        if never_left && !request.action.is_release() {
             claim.unanswered -= 1;
             claim.unsent += 1;
         }

@@ -9,7 +9,7 @@ use lock_core::StoreError;
 
 use super::{Files, directory::Round};
 use crate::store::{
-    Action, Answer, Link, Request, async_trait,
+    Answer, Link, Request, async_trait,
     ledger::{self, Context, check_age},
 };
 
@@ -17,7 +17,7 @@ use crate::store::{
 impl Link for Arc<Files> {
     async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
         let start = Instant::now();
-        let acquires = batch.iter().filter(|request| matches!(request.action, Action::Acquire { .. })).count();
+        let acquires = batch.iter().filter(|request| request.action.is_acquire()).count();
         if acquires > 0 {
             self.join().await?;
         }
@@ -27,7 +27,7 @@ impl Link for Arc<Files> {
         // Even with a bell a waiter asks again fairly soon: nobody rings for a holder that dies.
         let polling = Some(if self.deaf.load(Relaxed) { 1 } else { 32 });
         let unreadable = self.directory.change(&names, |key, ledger, Round { now, census, sequences }| {
-            let context = Context { client: &self.directory.client, now: *now, leases: false };
+            let context = Context { client: &self.directory.client, now: *now, leases: false, head_only: false };
             // The first grant of a round draws the sequences for all of the batch's acquires.
             let mut draw = || loop {
                 check_age(start.elapsed())?;

@@ -229,12 +229,13 @@ impl Batch<'_> {
     }
 
     fn extend(&mut self, at: usize, request: &Request) -> &mut Holder {
-        let Context { client, now, leases } = self.context;
-        self.origin.clear();
-        _ = write!(self.origin, "{}", request.origin);
-        let caller = self.ledger.intern(client, &self.origin);
+        let Context { client, now, leases, head_only } = self.context;
+        if !head_only {
+            self.origin.clear();
+            _ = write!(self.origin, "{}", request.origin);
+            self.ledger.holders[at].caller = self.ledger.intern(client, &self.origin);
+        }
         let holder = &mut self.ledger.holders[at];
-        holder.caller = caller;
         // A request that was overtaken must not cut short what a later one was promised.
         holder.until = holder.until.max(leases.then(|| after(now, request.lease)));
         holder.keep(request.keep, now);

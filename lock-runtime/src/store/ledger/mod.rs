@@ -55,6 +55,8 @@ pub(crate) struct Context<'a> {
     pub now: Micros,
     /// Whether grants lapse. If not, they last until a release or [`Ledger::bury`].
     pub leases: bool,
+    /// Whether only the list of holders will be stored, so that a holder must go on naming the caller that it did.
+    pub head_only: bool,
 }
 
 impl Ledger {

@@ -40,7 +40,7 @@ impl Key {
         };
         let requests: Vec<_> = batch.iter().map(request).collect();
         let client = Client { id: CLIENT, host: "h".into(), pid: 9 };
-        let context = Context { client: &client, now: self.now, leases: !self.without_leases };
+        let context = Context { client: &client, now: self.now, leases: !self.without_leases, head_only: false };
         let answers = self.ledger.apply_all(requests.iter(), context, self.polling, || {
             self.sequence += 1;
             Ok(self.sequence)
@@ -328,7 +328,7 @@ fn holders_keep_their_own_callers_and_share_equal_ones() {
         let request =
             Request { action: ACQUIRE, key: "k".into(), claim, mode, lease: LEASE, keep, fair: false, origin };
         let client = Client { id: CLIENT, host: "h".into(), pid };
-        ledger.apply(&request, Context { client: &client, now: 0, leases: true }, || Ok(1));
+        ledger.apply(&request, Context { client: &client, now: 0, leases: true, head_only: false }, || Ok(1));
     }
     let pids: Vec<_> = ledger.info("k", 0).unwrap().holders.iter().flat_map(|holder| holder.pid).collect();
     assert_eq!((pids, ledger.callers.len()), (vec![1, 2, 1], 2));
@@ -352,4 +352,17 @@ fn change_wakes_only_those_that_it_lets_in() {
     let before: Vec<_> = key.ledger.next().collect();
     key.send(2, Permits(2), RELEASE);
     assert_eq!(key.ledger.newly_next(before).map(|claim| claim.serial).collect::<Vec<_>>(), [4]);
+}
+
+#[test]
+fn renewal_that_stores_only_the_holders_names_a_caller_that_is_on_record() {
+    let mut key = Key::default();
+    key.send(1, Write, ACQUIRE);
+    let (claim, origin, keep) = (ClaimId { client: CLIENT, serial: 1 }, Origin::Function("heir"), Duration::ZERO);
+    let request =
+        Request { action: RENEW, key: "k".into(), claim, mode: Write, lease: LEASE, keep, fair: false, origin };
+    let (tail, client) = (key.ledger.encode().split_off(key.ledger.head().len()), Client::new());
+    key.ledger.apply(&request, Context { client: &client, now: 1, leases: true, head_only: true }, || Ok(2));
+    let spliced = Ledger::decode(&[key.ledger.head(), tail].concat()).unwrap();
+    assert_eq!(spliced.info("k", 1).unwrap().holders[0].function.as_deref(), Some("f"));
 }

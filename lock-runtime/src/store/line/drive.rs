@@ -19,7 +19,7 @@ use super::{
     plan::{Ask, Round, plan},
     server::{Connection, MAX_WRITES, Step},
 };
-use crate::store::{Action, Answer, Notice, PLACE, Request};
+use crate::store::{Answer, Notice, PLACE, Request};
 
 /// The most exchanges for one batch. A free key takes one, and a key in use two.
 pub(super) const MAX_EXCHANGES: usize = 16;
@@ -92,7 +92,7 @@ impl Deadline {
 impl Job<'_> {
     /// Whether it can be left to a later batch. Only an `Acquire` has an answer for that.
     fn can_wait(&self) -> bool {
-        self.asks.iter().all(|ask| ask.answer.is_some() || matches!(ask.request.action, Action::Acquire { .. }))
+        self.asks.iter().all(|ask| ask.answer.is_some() || ask.request.action.is_acquire())
     }
 
     fn put_off(&mut self) {
@@ -120,7 +120,7 @@ impl Job<'_> {
     fn stop_overtaken(&mut self, memory: &Memory, batch: u64) {
         for ask in &mut self.asks {
             let Request { action, claim, .. } = ask.request;
-            if matches!(action, Action::Acquire { .. }) && memory.latest.get(claim) != Some(&batch) {
+            if action.is_acquire() && memory.latest.get(claim) != Some(&batch) {
                 ask.answer = Some(Answer::Undecided { retry_after: PLACE / 4 });
             }
         }

@@ -46,7 +46,7 @@ pub(super) fn plan(line: &mut [Entry], asks: &mut [Ask], round: Round) -> Vec<Wr
     let mut requests = HashMap::new();
     let mut open: Vec<_> = asks.iter_mut().filter(|ask| ask.answer.is_none()).collect();
     // A remembered line may be from before the grant, and then `min_hold` would end as if it had only waited.
-    let keeps = |request: &Request| matches!(request.action, Action::Release { .. }) && !request.keep.is_zero();
+    let keeps = |request: &Request| request.action.is_release() && !request.keep.is_zero();
     open.retain(|ask| round.reads > 0 || !keeps(ask.request));
     // The requests of one claim take turns.
     open.retain(|ask| std::ptr::eq(*requests.entry(ask.request.claim).or_insert(ask.request), ask.request));

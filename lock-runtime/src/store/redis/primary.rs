@@ -22,7 +22,7 @@ use super::{
     view::{Needs, View},
     wire::{Call, Reply, is_plain_release},
 };
-use crate::store::{Action, Answer, Request};
+use crate::store::{Answer, Request};
 
 /// For how long a witness's word counts.
 const VOUCHED_FOR: Duration = Duration::from_millis(250);
@@ -104,7 +104,7 @@ impl Primary {
         hop: Hop,
         witness: Option<&dyn Witness>,
     ) -> Result<Vec<Answer>, StoreError> {
-        let leases = batch.iter().filter(|request| !matches!(request.action, Action::Release { .. }));
+        let leases = batch.iter().filter(|request| !request.action.is_release());
         let Some(lease) = leases.map(|request| request.lease).max() else { return self.release(batch, hop).await };
         self.shared.may_hold_for(lease);
         let (mut view, needs) = (self.view(), Needs { lease, ..Needs::default() });
@@ -138,15 +138,14 @@ impl Primary {
         };
 
         // Nothing can be granted, but holders go on.
-        let is_acquire = |request: &Request| matches!(request.action, Action::Acquire { .. });
-        let rest: Vec<_> = batch.iter().copied().filter(|request| !is_acquire(request)).collect();
+        let rest: Vec<_> = batch.iter().copied().filter(|request| !request.action.is_acquire()).collect();
         let mut answers = Vec::new().into_iter();
         if !rest.is_empty()
             && let Reply::Answers(found) = self.run(self.prepare(&rest, &view, hop), hop, witness).await?
         {
             answers = found.into_iter();
         }
-        let answer = |request: &&Request| if is_acquire(request) { None } else { answers.next() };
+        let answer = |request: &&Request| if request.action.is_acquire() { None } else { answers.next() };
         Ok(batch.iter().map(answer).map(|answer| answer.unwrap_or_else(|| Answer::Failed(refusal.clone()))).collect())
     }
 
@@ -191,8 +190,7 @@ impl Primary {
 
     async fn run(&self, call: Call<'_>, hop: Hop, witness: Option<&dyn Witness>) -> Result<Reply, StoreError> {
         let (Call { shared, view, batch, .. }, connection) = (call, &self.connection);
-        let confirms = shared.needs_confirming(view)
-            && batch.iter().any(|request| !matches!(request.action, Action::Release { .. }));
+        let confirms = shared.needs_confirming(view) && batch.iter().any(|request| !request.action.is_release());
         let waits = confirms && view.replicated && (view.replica_answers || witness.is_none());
         let wait = waits.then(|| self.wait_command(witness.is_some()));
 

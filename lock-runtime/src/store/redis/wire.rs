@@ -63,8 +63,7 @@ fn time_to_live(request: &Request) -> Duration {
 /// The time to live in milliseconds, if all are acquisitions of distinct keys and have the same.
 fn plain_time_to_live(requests: &[&Request]) -> Option<u64> {
     let ttl = time_to_live(requests.first()?);
-    let is_alike =
-        |request: &&Request| matches!(request.action, Action::Acquire { .. }) && time_to_live(request) == ttl;
+    let is_alike = |request: &&Request| request.action.is_acquire() && time_to_live(request) == ttl;
     let distinct = || requests.iter().map(|request| &*request.key).collect::<AHashSet<_>>().len();
     (requests.iter().all(is_alike) && (requests.len() == 1 || distinct() == requests.len())).then(|| millis(ttl))
 }

@@ -95,7 +95,7 @@ impl Ballot {
 
     /// Starts a round for a request of the manager.
     pub fn begin(&mut self, request: &Request, now: Instant) {
-        let is_release = matches!(request.action, Action::Release { .. });
+        let is_release = request.action.is_release();
         if self.stage == Stage::Released && !is_release {
             return;
         }

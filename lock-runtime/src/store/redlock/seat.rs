@@ -136,12 +136,12 @@ impl Seat {
         }
         if !is_present {
             // The name was given up while this was on its way. Its round gets no other answer from this server.
-            if *round > self.heard && !matches!(request.action, Action::Release { .. }) {
+            if *round > self.heard && !request.action.is_release() {
                 (self.heard, self.word) = (*round, Word::Gone);
             }
             return false;
         }
-        if !matches!(request.action, Action::Release { .. }) {
+        if !request.action.is_release() {
             self.unanswered -= 1;
         }
         if *round < self.heard {

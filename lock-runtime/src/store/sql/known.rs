@@ -23,7 +23,7 @@ impl Known {
         now: Micros,
         mut requests: impl Iterator<Item = &'a Request> + Clone,
     ) -> Basis {
-        let releases = requests.clone().any(|request| matches!(request.action, Action::Release { .. }));
+        let releases = requests.clone().any(|request| request.action.is_release());
         // A swap would put back a row that is gone: swept after our claims lapsed, or deleted, which a
         // renewal must find out.
         let renews = requests.clone().any(|request| matches!(request.action, Action::Renew { .. }));

@@ -19,10 +19,6 @@ pub(super) struct TableLink {
     pub pool: Arc<Pool>,
 }
 
-fn is_acquire(request: &Request) -> bool {
-    matches!(request.action, Action::Acquire { .. })
-}
-
 #[async_trait]
 impl Link for TableLink {
     async fn send(&self, batch: &[Request]) -> Result<Vec<Answer>, StoreError> {
@@ -36,7 +32,7 @@ impl Link for TableLink {
         };
         let (overtaken, _noted) = {
             let mut releases = table.releases.lock();
-            let acquires = |job| requests(job).any(is_acquire);
+            let acquires = |job| requests(job).any(|request| request.action.is_acquire());
             let of = |job| if acquires(job) { releases.of(key(job)) } else { Vec::new() };
             ((0..keys.len()).map(of).collect::<Vec<_>>(), releases.note((0..keys.len()).flat_map(requests)))
         };
@@ -45,11 +41,11 @@ impl Link for TableLink {
 
         let mut answers = vec![Answer::Released; batch.len()];
         let edit = |job: usize, ledger: &mut Ledger, moment: &mut Moment| {
-            let context = Context { client: &table.client, now: moment.now, leases: true };
             // A holder's renewal or release can be spliced in, but not together with the key's other requests.
             let granted: BTreeSet<_> = ledger.granted().take_while(|_| moment.outpaced).collect();
-            let urgent = |request: &Request| !is_acquire(request) && granted.contains(&request.claim);
+            let urgent = |request: &Request| !request.action.is_acquire() && granted.contains(&request.claim);
             let holders_only = requests(job).any(urgent);
+            let context = Context { client: &table.client, now: moment.now, leases: true, head_only: holders_only };
             let overtaken = if holders_only { &[] } else { &overtaken[job][..] };
             let chosen = keys[job].iter().copied().filter(|at| !holders_only || urgent(&batch[*at]));
             let all = overtaken.iter().chain(chosen.clone().map(|at| &batch[at]));

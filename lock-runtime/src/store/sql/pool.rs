@@ -39,11 +39,10 @@ impl Pool {
         }
         let (started, timeout, keeper) = (Instant::now(), self.server.request_timeout, self.server.keeper.wait().await);
         let (pool, (give, given)) = (self.clone(), oneshot::channel());
-        let too_long = keeper.sleep(timeout.saturating_mul(CONNECTING));
         self.runtime.as_ref().unwrap_or(&keeper.0).spawn(async move {
             let connected = tokio::select! {
                 connected = pool.connect() => connected,
-                () = too_long => Err(no_answer(timeout)),
+                () = pool.server.keeper.wait().await.sleep(timeout.saturating_mul(CONNECTING)) => Err(no_answer(timeout)),
             };
             if let Err(Ok((session, _))) = give.send(connected) {
                 pool.put(session);

@@ -5,11 +5,11 @@
 
 use std::sync::{Arc, Weak};
 
-use crate::store::{Action, Request};
+use crate::store::Request;
 
 /// Whether this is a release that leaves no `min_hold` behind.
 pub(super) fn frees(request: &Request) -> bool {
-    matches!(request.action, Action::Release { .. }) && request.keep.is_zero()
+    request.action.is_release() && request.keep.is_zero()
 }
 
 /// Each batch's, in the order of their keys.
@@ -41,7 +41,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::store::{ClaimId, Mode, Origin};
+    use crate::store::{Action, ClaimId, Mode, Origin};
 
     #[test]
     fn only_a_release_that_frees_its_key_is_carried_out_again() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use boot_time::Instant;
 use parking_lot::Mutex;
-use tokio::{runtime::Handle, sync::SetOnce, time::Sleep};
+use tokio::{runtime::Handle, sync::SetOnce};
 
 use super::{
     clock::{Clock, Now},
@@ -53,8 +53,25 @@ impl Server {
 pub(super) struct Keeper(pub Handle);
 
 impl Keeper {
-    pub fn sleep(&self, span: Duration) -> Sleep {
-        let _context = self.0.enter();
-        tokio::time::sleep(span)
+    /// It ends early if the keeper does, where one of its timers would panic on another runtime.
+    pub async fn sleep(&self, span: Duration) {
+        _ = self.0.spawn(async move { tokio::time::sleep(span).await }).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn sleep_that_outlives_the_keeper_ends_without_a_panic() {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let keeper = Keeper(runtime.handle().clone());
+        let mut sleep = Box::pin(keeper.sleep(Duration::from_secs(60)));
+        assert_eq!(sleep.as_mut().now_or_never(), None);
+        drop(runtime);
+        assert_eq!(sleep.now_or_never(), Some(()));
     }
 }

@@ -134,7 +134,12 @@ impl World {
     fn apply(&mut self, process: usize, request: &Request) -> Answer {
         let ledger = self.network.ledgers.entry(request.key.clone()).or_default();
         ledger.expire(self.now.0 / 1000);
-        let context = Context { client: &self.processes[process].client, now: self.now.0.div_ceil(1000), leases: true };
+        let context = Context {
+            client: &self.processes[process].client,
+            now: self.now.0.div_ceil(1000),
+            leases: true,
+            head_only: false,
+        };
         ledger.apply(request, context, || {
             self.network.sequence += 1;
             Ok(self.network.sequence)

@@ -7,7 +7,8 @@ use crate::{
     scene::Deployment,
 };
 
-const ROWS: &str = "SELECT name FROM lock_runtime_locks";
+/// All but the mark, which never ends.
+const ROWS: &str = "SELECT name FROM lock_runtime_locks WHERE ends_at < 9223372036854775807";
 
 impl Nodes for Postgres {
     fn node(&mut self, _: usize) -> &mut Server {
