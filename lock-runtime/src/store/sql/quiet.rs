@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::{
     clock::{JUMP, Now},
     server::Server,
-    session::{NEVER, Row, Session, Swap, Write},
+    session::{NEVER, Row, Rows, Session, Swap, Write},
 };
 use crate::store::{
-    HealthState, StoreError,
+    HealthState, StoreError, StoreErrorKind,
     ledger::{Micros, after},
 };
 
@@ -110,11 +110,12 @@ impl Quiet {
         let asked = after(0, self.asked);
         let span = mark.leases.into_iter().chain(known.leases).fold(asked, Micros::max);
         let is_foreign = |mark: &Mark| mark.server.as_deref().zip(server).is_some_and(|(old, new)| old != new);
-        let found = if is_foreign(&mark) || jumps > self.jumps {
-            Pause { since: now, span, jumped: !is_foreign(&mark) }
-        } else if is_foreign(&known) {
-            // Another client found the failover first, and may not have known of the longest lease.
-            Pause { since: mark.pause.since, span, jumped: false }
+        // Where another client has found it first, that one may not have known of the longest lease.
+        let since = |is_on_record| if is_on_record { mark.pause.since } else { now };
+        let found = if is_foreign(&mark) || is_foreign(&known) {
+            Pause { since: since(!is_foreign(&mark) && mark.pause.since > known.pause.since), span, jumped: false }
+        } else if self.heeded && jumps > self.jumps {
+            Pause { since: since(mark.pause.jumped && after(mark.pause.since, JUMP) >= now), span, jumped: true }
         } else {
             Pause::default()
         };
@@ -130,7 +131,12 @@ impl Quiet {
     /// Takes in a mark that is stored, and covers these many `jumps` and the lease `asked`.
     fn adopt(&mut self, mut mark: Mark, jumps: u64, asked: Duration, now: Micros) {
         // Reviews run side by side, and an older one may end last.
-        mark.pause = mark.pause.or_later(self.known.as_ref().map_or(mark.pause, |known| known.pause), now);
+        if let Some(known) = &self.known {
+            mark.pause = mark.pause.or_later(known.pause, now);
+            if known.term_ends == mark.term_ends {
+                mark.leases = [0, 1].map(|term| mark.leases[term].max(known.leases[term]));
+            }
+        }
         (self.known, self.jumps) = (Some(mark), self.jumps.max(jumps));
         if self.asked == asked {
             self.asked = self.default_lease;
@@ -154,7 +160,11 @@ pub(super) async fn review(server: &Server, session: &mut dyn Session) -> Result
             let writes = vec![Write { name: NAME, row: &row, ends_at: NEVER, splice: None, woken: &[] }];
             // It need not be durable: a grant that follows makes it so, and a failover that a crash hides is found again.
             let swap = Swap { writes, mask, base: i64::MAX, window: 0..NEVER, ..Swap::default() };
-            rows = server.exchange(session, &swap).await?.0;
+            rows = match server.exchange(session, &swap).await {
+                // A user who may only read can look, and is granted nothing.
+                Err(error) if error.kind() == StoreErrorKind::Setting => Rows::new(),
+                outcome => outcome?.0,
+            };
         }
         if rows.is_empty() {
             server.quiet.lock().adopt(mark, now.jumps, asked, server.now().latest);
@@ -187,5 +197,41 @@ mod tests {
             mark = review(short, Some(mark), "old", term);
             assert_eq!(review(short, Some(mark.clone()), "new", term).pause.span, after(0, lease));
         }
+    }
+
+    fn at(seconds: u64) -> Now {
+        Now { earliest: seconds * 1_000_000, latest: seconds * 1_000_000, ..Now::default() }
+    }
+
+    fn client(known: &Mark) -> Quiet {
+        Quiet { known: Some(known.clone()), ..Quiet::new(true, Duration::from_secs(10)) }
+    }
+
+    #[test]
+    fn return_to_a_server_whose_mark_is_older_than_the_failover_is_quiet_too() {
+        let old = Quiet::new(true, Duration::from_secs(10)).revise(None, Some("old"), at(0));
+        let new = client(&old).revise(Some(old.clone()), Some("new"), at(100));
+        assert_eq!(client(&old).revise(Some(new.clone()), Some("new"), at(105)).pause.end(), at(110).latest);
+        assert_eq!(client(&new).revise(Some(old), Some("old"), at(200)).pause.end(), at(210).latest);
+    }
+
+    #[test]
+    fn jump_is_recorded_once_by_a_crowd_and_not_by_a_client_that_has_opted_out() {
+        let old = Quiet::new(true, Duration::from_secs(10)).revise(None, Some("one"), at(0));
+        let jump =
+            |client: Quiet, stored: &Mark, now| client.revise(Some(stored.clone()), None, Now { jumps: 1, ..now });
+        let first = jump(client(&old), &old, at(100));
+        assert_eq!(jump(client(&old), &first, at(101)).pause.end(), at(110).latest);
+        assert_eq!(jump(client(&old), &first, at(102)).pause.end(), at(112).latest);
+        assert_eq!(jump(Quiet { heeded: false, ..client(&old) }, &old, at(100)).pause.span, 0);
+    }
+
+    #[test]
+    fn review_that_ends_last_does_not_forget_a_longer_lease() {
+        let short = Quiet::new(true, Duration::from_secs(10)).revise(None, None, at(0));
+        let long = Quiet::new(true, Duration::from_secs(300)).revise(Some(short.clone()), None, at(1));
+        let mut quiet = client(&long);
+        quiet.adopt(short, 0, Duration::ZERO, at(2).latest);
+        assert_eq!(quiet.known.unwrap().leases, long.leases);
     }
 }

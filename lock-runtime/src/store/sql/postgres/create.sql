@@ -13,7 +13,8 @@ BEGIN
     IF NOT {schema_is_chosen} AND other IS NOT NULL AND to_regclass(own || '.lock_runtime_locks') IS NULL THEN
         RAISE 'the lock tables are in the schema %, where this user does not find them complete; to share their locks, '
             'add `options=-c%%20search_path%%3D%` to the URL and grant the rights in docs/stores/postgres.md, '
-            'or name another schema there for separate locks', other, other;
+            'or name another schema there for separate locks; behind a pooler, set the role''s `search_path`, '
+            'and run schema.sql there for separate locks', other, other;
     END IF;
 END
 $$;
