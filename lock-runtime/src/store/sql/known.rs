@@ -17,18 +17,9 @@ impl Known {
     }
 
     /// What to take the key's row for. It is forgotten, since `requests` are about to change it.
-    pub fn guess<'a>(
-        &mut self,
-        key: &str,
-        now: Micros,
-        mut requests: impl Iterator<Item = &'a Request> + Clone,
-    ) -> Basis {
-        let releases = requests.clone().any(|request| request.action.is_release());
-        // A swap would put back a row that is gone: swept after our claims lapsed, or deleted, which a
-        // renewal must find out.
-        let renews = requests.clone().any(|request| matches!(request.action, Action::Renew { .. }));
+    pub fn guess<'a>(&mut self, key: &str, mut requests: impl Iterator<Item = &'a Request> + Clone) -> Basis {
         match self.0.remove(key) {
-            Some((row, end)) if releases && !renews && end > now => Basis::Guessed(row),
+            Some((row, _)) if requests.clone().any(|request| request.action.is_release()) => Basis::Guessed(row),
             None if requests.all(|request| request.action == Action::Acquire { attempt: 1 }) => {
                 Basis::Guessed(Row::default())
             }

@@ -26,8 +26,8 @@ impl Link for TableLink {
         let key = |job: usize| &batch[keys[job][0]].key;
         let requests = |job: usize| keys[job].iter().map(|at| &batch[*at]);
         let jobs = {
-            let (now, mut known) = (table.server.now().latest, table.known.lock());
-            let job = |job| Job::new(table.name(key(job)), known.guess(key(job), now, requests(job)));
+            let mut known = table.known.lock();
+            let job = |job| Job::new(table.name(key(job)), known.guess(key(job), requests(job)));
             (0..keys.len()).map(job).collect()
         };
         let (overtaken, _noted) = {

@@ -71,7 +71,8 @@ pub(super) struct Swap<'a> {
     pub writes: Vec<Write<'a>>,
     pub reads: Vec<&'a [u8]>,
     /// Random. Each write replaces the version that is its own XOR this, so one number tells both. Zero stands
-    /// for no row, or one that has ended with a sequence under the base.
+    /// for no row, or one that has ended with a sequence under the base. Any other version is not met by a row that is
+    /// gone: the write would bring back claims that were released before a sweep.
     pub mask: i64,
     /// No grant in it has a lower sequence. Nothing is written unless this is above the floor.
     pub base: i64,
@@ -92,7 +93,7 @@ pub(super) struct Write<'a> {
 }
 
 /// Lets a write stand whatever the row's version, if its record starts with `old`. Only that part is then replaced,
-/// the sequence stays, and the row's end does not come sooner. Both parts are a ledger's
+/// the sequence stays, and the row's end leaves the places and refusals their 10 s. Both parts are a ledger's
 /// [head](crate::store::ledger::Ledger::head).
 pub(super) struct Splice {
     pub old: Vec<u8>,

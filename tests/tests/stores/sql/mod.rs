@@ -35,6 +35,8 @@ macro_rules! sql_cases {
             acquire_that_overtakes_its_own_release_is_not_busy,
             release_lands_however_late_it_arrives,
             calls_go_on_when_the_link_becomes_slow,
+            late_write_brings_back_no_holder_whose_row_was_swept,
+            user_who_may_only_read_can_look,
             slow_writer_erases_no_holder_that_came_after_its_read,
             distant_holder_renews_and_releases_while_a_near_waiter_keeps_changing_its_row,
             server_that_takes_longer_than_a_request_to_connect_to_is_reached,
@@ -413,6 +415,39 @@ async fn slow_writer_erases_no_holder_that_came_after_its_read<D: Database>() {
     let holders = quick.inspect("key").await.unwrap().unwrap().holders;
     let found: Vec<_> = holders.iter().map(|holder| (holder.token.unwrap(), holder.revoked)).collect();
     assert_eq!(found, readers.iter().map(|reader| (reader.token(), reader.token() == token)).collect::<Vec<_>>());
+}
+
+async fn late_write_brings_back_no_holder_whose_row_was_swept<D: Database>() {
+    let server = D::start();
+    let proxy = Proxy::start(server.address());
+    let (slow, quick) = join!(connect(server.url_through(&proxy) + "?sslmode=disable"), connect(server.url()));
+    let first = quick.lock("key").mode(Mode::Read).acquire().await.unwrap();
+    let second = slow.lock("key").mode(Mode::Read).acquire().await.unwrap();
+    // This write has the first reader in it.
+    let release = proxy.hold_next(Flow::Requests, naming_the_key());
+    _ = second.release().now_or_never();
+    release.sprung().await;
+    first.release().await;
+    eventually("a repeat of the release has landed, and the row is swept", async || server.rows("") == 0).await;
+    release.release();
+    until_quiet(&proxy).await;
+    sleep(LATE).await;
+    assert_eq!(quick.inspect("key").await.unwrap(), None);
+    assert_enters(quick.lock("key")).await;
+}
+
+async fn user_who_may_only_read_can_look<D: Database>() {
+    let server = D::start();
+    let service = builder(server.url()).lease(LONG_LEASE / 2).connect().await.unwrap();
+    let _guard = service.lock("k").acquire().await.unwrap();
+    server.run(D::ADD_USER);
+    server.run("GRANT SELECT ON lock_runtime_locks TO shop; GRANT SELECT ON lock_runtime_state TO shop");
+    // Its lease is longer than any on record.
+    let operator = builder(D::url_of("shop", &server.address().to_string())).password(PASSWORD);
+    let operator = operator.connect().await.unwrap();
+    assert_eq!(listed(&operator, "").await, ["k"]);
+    assert!(operator.health().await.is_ready());
+    assert_matches!(operator.lock("other").wait(ONCE).run(never_runs()).await, Err(LockError::Unavailable { .. }));
 }
 
 async fn server_that_takes_longer_than_a_request_to_connect_to_is_reached<D: Database>() {

@@ -137,6 +137,7 @@ pub async fn shutdown_refuses_waiters_and_lets_bodies_finish(t: &Test<'_>) {
     let (a, b) = t.rivals().await;
     let _rival = b.lock("theirs").acquire().await.unwrap();
     let guard = a.lock("ours").acquire().await.unwrap();
+    let token = guard.token();
     let waiters = ["ours", "theirs"].map(|key| spawn(a.lock(key).run(never_runs())));
     until_waiting(&b, "theirs", 1).await;
 
@@ -149,8 +150,9 @@ pub async fn shutdown_refuses_waiters_and_lets_bodies_finish(t: &Test<'_>) {
         drop(guard);
     };
     promptly(async { join!(a.shutdown(LONG_LEASE), job) }).await;
-    // The place of the other manager's busy call may still be there.
-    assert!(b.inspect("ours").await.unwrap().is_none_or(|lock| lock.holders.is_empty()));
+    // The other manager's busy call may still have its place, or have been granted the key as it gave up.
+    let holders = b.inspect("ours").await.unwrap().map(|lock| lock.holders).unwrap_or_default();
+    assert!(holders.iter().all(|holder| holder.token != Some(token)), "{holders:?}");
     assert_eq!(b.inspect("theirs").await.unwrap().unwrap().waiters, 0);
     assert_enters(b.lock("ours")).await;
 }

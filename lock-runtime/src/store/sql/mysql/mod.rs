@@ -104,7 +104,12 @@ async fn write(
     let (mask, base, earliest, latest) = (swap.mask, swap.base, swap.window.start, swap.window.end);
     let first = writes[0].row.version;
     let (mut rows, mut tests, mut records) = (String::new(), String::new(), String::new());
+    let mut may_revive = false;
     for Write { name, row: Row { version, sequence, record }, ends_at, splice, .. } in writes {
+        // If the row has been swept since it was read, this inserts it. Its negative end then makes it void.
+        let revives = *version != mask && !record.is_empty();
+        let ends_at = if revives { -(*ends_at as i64) } else { *ends_at as i64 };
+        may_revive |= revives;
         let (name, record) = (Literal(name), Literal(record));
         if let Some(Splice { old, new }) = splice {
             _ = write!(tests, " WHEN {name} THEN LEFT(record, {}) = {}", old.len(), Literal(old));
@@ -133,8 +138,9 @@ async fn write(
         format!(include_str!("splice.sql"), rows = rows, tests = tests, records = records)
     };
     match client.query_drop(statement).await {
-        // The guard sets the reply's id, and any row that is not as expected clears it.
-        Ok(()) => Ok(client.last_insert_id() == Some(first as u64)),
+        // The guard sets the reply's id, and any row that is not as expected clears it. An update counts twice.
+        Ok(()) => Ok(client.last_insert_id() == Some(first as u64)
+            && (!may_revive || client.affected_rows() == 2 * writes.len() as u64)),
         Err(Error::Server(error)) if matches!(error.code, NULL_REFUSED | DEADLOCK) => Ok(false),
         Err(error) => Err(error),
     }

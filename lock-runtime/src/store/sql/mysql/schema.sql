@@ -2,7 +2,7 @@ CREATE TABLE IF NOT EXISTS lock_runtime_locks (
     name     VARBINARY(1280) PRIMARY KEY, -- the prefix and the key
     version  BIGINT NOT NULL,             -- random, and new with each write
     sequence BIGINT NOT NULL,             -- the key's last token, over 64
-    ends_at  BIGINT NOT NULL,             -- when the last claim lapses, in microseconds since 1970
+    ends_at  BIGINT NOT NULL,             -- when the last claim lapses, in microseconds since 1970; if negative, void
     record   MEDIUMBLOB NOT NULL          -- the holders and the line
 ) ENGINE = InnoDB ROW_FORMAT = DYNAMIC;
 

@@ -7,5 +7,5 @@ ON DUPLICATE KEY UPDATE
         -- It stays, and the reply's id is cleared. A constant there might be worked out ahead of the guard.
         version | LAST_INSERT_ID(version & 0)),
     sequence = IF(version = VALUES(version), VALUES(sequence), sequence),
-    ends_at = IF(version = VALUES(version), VALUES(ends_at), ends_at),
+    ends_at = IF(version = VALUES(version), ABS(VALUES(ends_at)), ends_at),
     record = IF(version = VALUES(version), VALUES(record), record)

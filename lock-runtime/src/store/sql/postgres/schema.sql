@@ -24,6 +24,7 @@ CREATE OR REPLACE PROCEDURE lock_runtime_swap_v2(
 ) LANGUAGE plpgsql AS $$
 DECLARE
     written bytea[] := '{}';
+    revived boolean;
     setting text;
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
@@ -41,15 +42,16 @@ BEGIN
                 ends_at = excluded.ends_at, record = excluded.record
             WHERE stored.version # mask = excluded.version
                 OR (excluded.version = mask AND stored.ends_at <= clock AND stored.sequence < base)
-            RETURNING name
+            -- Only an inserted row has no xmax. One that was expected to be there has been swept since it was read.
+            RETURNING name, stored.xmax = 0 AND version <> mask AND record <> '' AS is_revived
         )
-        SELECT coalesce(array_agg(name), '{}') INTO written FROM swapped;
+        SELECT coalesce(array_agg(name), '{}'), bool_or(is_revived) INTO written, revived FROM swapped;
         -- A change of the holders alone stands if they are as expected. The statement above has locked these rows.
         IF cardinality(old_heads) > 0 THEN
             setting := set_config('enable_seqscan', 'off', true);
             WITH spliced AS (
                 UPDATE lock_runtime_locks AS stored
-                SET version = edit.version, ends_at = greatest(stored.ends_at, edit.ends_at),
+                SET version = edit.version, ends_at = greatest(least(stored.ends_at, clock + 10000000), edit.ends_at),
                     record = new_head || substr(stored.record, length(old_head) + 1)
                 FROM unnest(names, versions, ends, old_heads, new_heads)
                     AS edit(name, version, ends_at, old_head, new_head)
@@ -63,7 +65,7 @@ BEGIN
     -- Only a reading made after the writes covers every row that a sweep deleted before them.
     SELECT floor INTO STRICT known_floor FROM lock_runtime_state WHERE id = 1;
 
-    IF cardinality(written) = 0 OR base <= known_floor THEN
+    IF cardinality(written) = 0 OR revived OR base <= known_floor THEN
         ROLLBACK;
         reads := reads || names;
     ELSE
