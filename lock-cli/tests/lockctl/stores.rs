@@ -150,8 +150,17 @@ mod redis {
         let hold = |part| locks.lock_all((0..10_000).map(|index| format!("{part}:{index}"))).acquire();
         let _held: Vec<_> = (0..10).map(|part| rig.runtime.block_on(hold(part)).unwrap()).collect();
         let sent = || redis.info::<u64>("total_net_output_bytes").unwrap();
+        let hash_reads = || {
+            let stats = redis.info::<String>("cmdstat_hvals").unwrap_or_default();
+            stats.split(['=', ',']).nth(1).map_or(0, |calls| calls.parse::<u32>().unwrap())
+        };
         let start = sent();
-        assert_eq!(rig.lockctl(&["list"]).exits(0).out.lines().count(), 100_001);
+        let listing = rig.spawn("lockctl", &["list"]);
+        // The whole takes many seconds of a busy machine, so the patience is for each tenth.
+        for tenths in 1..=10 {
+            lock_tests::block_until("it reads on", || hash_reads() >= tenths * 10_000);
+        }
+        assert_eq!(listing.finish().exits(0).out.lines().count(), 100_001);
         let whole = sent();
         let done = rig.shell("set -o pipefail; lockctl list | head -n 2").exits(0);
         assert_eq!((done.out.lines().count(), &*done.err), (2, ""));

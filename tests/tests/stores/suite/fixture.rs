@@ -2,6 +2,8 @@
 
 use std::{
     any::Any,
+    cell::Cell,
+    fmt::Debug,
     net::SocketAddr,
     sync::atomic::{AtomicU32, Ordering},
     time::Duration,
@@ -149,6 +151,28 @@ impl<'a> Test<'a> {
             assert_matches!(refusal, Err(LockError::Unsupported { .. }));
         }
         self.fixture.fair
+    }
+
+    /// Asserts what `case` gives for a fresh key. A waiter rightly loses its place, and the keys that it has so far, if
+    /// this process or the store stalls for most of a second. Only after such a stall is there another try.
+    pub async fn assert_unless_stalled<T: PartialEq + Debug>(&self, expected: T, case: impl AsyncFn(&str) -> T) {
+        let observer = self.manager().await;
+        for key in ["first try", "second try", "third try", "fourth try"] {
+            let (probed, longest) = (Cell::new(Instant::now()), Cell::new(Duration::ZERO));
+            let note = || longest.set(longest.get().max(probed.replace(Instant::now()).elapsed()));
+            let probe = async {
+                loop {
+                    spawn(observer.lock("probe").run(sleep(ms(50)))).await.unwrap().unwrap();
+                    note();
+                }
+            };
+            let found = tokio::select! { found = case(key) => found, never = probe => never };
+            note();
+            if found == expected || longest.get() < ms(400) {
+                return assert_eq!(found, expected);
+            }
+        }
+        panic!("each try went wrong, and stalled");
     }
 
     /// How much the store keeps under this case's prefix, if the fixture can tell.

@@ -52,13 +52,18 @@ pub async fn call_that_gives_up_or_is_cancelled_frees_its_keys(t: &Test<'_>) {
 
 pub async fn waiting_call_keeps_its_earlier_keys_and_leaves_the_later(t: &Test<'_>) {
     let (manager, rival) = join!(t.short_lived(), t.manager());
-    let guard = rival.lock("b").acquire().await.unwrap();
-    let cart = spawn(manager.lock_all(["c", "b", "a"]).run(sleep(ms(10))));
-    until_waiting(&rival, "b", 1).await;
-    assert_enters(rival.lock("c")).await;
-    assert_matches!(rival.lock("a").wait(t.lease * 3 / 2).run(never_runs()).await, Err(LockError::Busy { .. }));
-    guard.release().await;
-    promptly(cart).await.unwrap().unwrap();
+    let keeps_the_earlier = async |prefix: &str| {
+        let [a, b, c] = ["a", "b", "c"].map(|key| format!("{prefix} {key}"));
+        let guard = rival.lock(&b).acquire().await.unwrap();
+        let cart = spawn(manager.lock_all([&c, &b, &a]).run(sleep(ms(10))));
+        until_waiting(&rival, &b, 1).await;
+        assert_enters(rival.lock(&c)).await;
+        let intrusion = rival.lock(&a).wait(t.lease * 3 / 2).run(async {}).await;
+        guard.release().await;
+        promptly(cart).await.unwrap().unwrap();
+        intrusion.is_err_and(|error| error.is_busy())
+    };
+    t.assert_unless_stalled(true, keeps_the_earlier).await;
 }
 
 pub async fn opposite_orders_all_finish(t: &Test<'_>) {

@@ -1,6 +1,6 @@
 //! Waiting is bounded and fair.
 
-use std::{cell::Cell, pin::pin};
+use std::pin::pin;
 
 use parking_lot::Mutex;
 
@@ -80,28 +80,11 @@ async fn fair_order(t: &Test<'_>, key: &str, cancelled: &[usize]) -> Vec<usize> 
     order.lock().clone()
 }
 
-/// A place rightly lapses if this process or the store stalls for most of a second. Only then is there another try.
 async fn assert_fair_order(t: &Test<'_>, cancelled: &[usize], expected: &[usize]) {
     if !t.has_fair().await {
         return;
     }
-    let observer = t.manager().await;
-    for key in ["first try", "second try", "third try"] {
-        let (probed, longest) = (Cell::new(Instant::now()), Cell::new(Duration::ZERO));
-        let note = || longest.set(longest.get().max(probed.replace(Instant::now()).elapsed()));
-        let probe = async {
-            loop {
-                observer.lock("probe").run(sleep(ms(50))).await.unwrap();
-                note();
-            }
-        };
-        let order = tokio::select! { order = fair_order(t, key, cancelled) => order, never = probe => never };
-        note();
-        if order == expected || longest.get() < ms(400) {
-            return assert_eq!(order, expected);
-        }
-    }
-    panic!("each try was out of order, and stalled");
+    t.assert_unless_stalled(expected.to_vec(), async |key| fair_order(t, key, cancelled).await).await;
 }
 
 pub async fn fair_calls_enter_in_order_of_arrival_at_the_store(t: &Test<'_>) {
