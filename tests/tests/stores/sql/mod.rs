@@ -483,9 +483,14 @@ async fn clients_whose_clocks_differ_by_minutes_take_turns<D: Database>() {
         worker.child().stdin.as_mut().unwrap().write_all(calls.as_bytes()).unwrap();
         worker
     });
+    let outcomes = || -> Vec<String> {
+        let is_outcome = |line: &&str| *line != "ready" && !line.starts_with("entered");
+        fs::read_to_string(&output).unwrap().lines().filter(is_outcome).map(String::from).collect()
+    };
     for call in 0..45 {
-        eventually("a call ends", async || fs::read_to_string(&output).unwrap().matches("done").count() > call).await;
+        eventually(&format!("call {call} ends"), async || outcomes().len() > call).await;
     }
+    assert_eq!(outcomes(), ["done"; 45]);
     let tokens: Vec<i64> = fs::read_to_string(&log).unwrap().lines().flat_map(str::parse).collect();
     assert_eq!(tokens.len(), 45, "an update was lost");
     assert_rising(&tokens);
