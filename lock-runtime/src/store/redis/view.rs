@@ -100,6 +100,10 @@ impl View {
             let has_same_anchor = |it: &&Memory| it.seat.map(|seat| seat.anchor) == seat.map(|seat| seat.anchor);
             let predecessor = || memories.values().find(has_same_anchor).filter(|_| reading.was_promoted());
             let memory = memories.get(&seat.map_or(0, |seat| seat.node)).or_else(predecessor).copied();
+            if memory.is_none() && shared.memory.lock().contains_key(&seat.map_or(0, |seat| seat.node)) {
+                // Another connection was first. This reading would replace that one unchecked, and hide a jump.
+                continue;
+            }
 
             let (lease, new_id) = (millis(needs.lease.max(shared.lease)), rand::random_range(1..1 << 40));
             let (inherited, latest) = (millis(needs.quiet), memory.map_or(u64::MAX, |it| it.forecast.latest()));
